@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+JAXS_LIBTPU := import importlib.metadata as m; print(next(r for r in m.requires("jax") if "libtpu" in r).split(";")[0])
+
+.PHONY: demo test test-fast lint tools
+
+demo: $(VENV)/.installed
+	$(BIN)/mlm-tpu train demo
+
+test: $(VENV)/.installed-dev $(VENV)/transformers4 $(VENV)/tpu
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-fast: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/hadolint docker/Dockerfile
+	if [ -x $(VENV)/tools/bin/shellcheck ]; then $(VENV)/tools/bin/shellcheck .ci/run scripts/*.sh mlm_tpu/tpu/worker.sh; fi
+
+# Optional, and needs micromamba: shellcheck for `lint`, and the real gcloud for one test.
+tools: $(VENV)/tools
+$(VENV)/tools: | $(BIN)/pip
+	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge google-cloud-sdk shellcheck
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/.installed
+
+# Exports are tested in the previous major version too.
+$(VENV)/transformers4: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --target $@ "transformers==4.57.*" "huggingface-hub<1" "tokenizers==0.22.*" requests urllib3 idna certifi charset-normalizer
+
+# The TPU compiler, kept off the import path: only tests in a network namespace of their own load it.
+$(VENV)/tpu: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ "$$($(BIN)/python -c '$(JAXS_LIBTPU)')"
+
+# The last Transformers with Flax models, as a peer for benchmarks/. Its T5 needs an older jax.
+$(VENV)/flax:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet "transformers==4.57.*" jax==0.6.2 flax==0.10.7

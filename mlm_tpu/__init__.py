@@ -1,0 +1,36 @@
+"""Pretrain masked language models and T5 with JAX.
+
+`__all__` is the whole public API. Everything else is internal and may change in any release.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mlm_tpu.config.loading import load_config
+    from mlm_tpu.errors import Interrupted, UserError
+    from mlm_tpu.jobs.batches import batches
+    from mlm_tpu.jobs.train import train
+    from mlm_tpu.jobs.using import load_model
+
+__all__ = ["Interrupted", "UserError", "batches", "load_config", "load_model", "train"]
+
+# Imported on first use, so that reading a config or its batches does not start JAX.
+_HOMES = {
+    "Interrupted": "errors",
+    "UserError": "errors",
+    "batches": "jobs.batches",
+    "load_config": "config.loading",
+    "load_model": "jobs.using",
+    "train": "jobs.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mlm_tpu' has no attribute {name!r}")
+    return getattr(import_module(f"mlm_tpu.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,3 @@
+from mlm_tpu.cli.app import main
+
+main()

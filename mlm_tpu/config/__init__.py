@@ -1,0 +1,1 @@
+"""The typed config, and how YAML, presets and overrides become one."""

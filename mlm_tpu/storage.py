@@ -1,0 +1,132 @@
+"""Files on a disk or in a bucket, written so that a reader, or a restart, never meets half of one.
+
+A disk gives that by renaming a draft. A bucket cannot rename or append, but an object appears whole or not at all.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from upath import UPath
+
+from mlm_tpu.errors import UserError
+
+Location = Path | UPath
+
+
+def locate(location: str) -> Location:
+    """The absolute path, or the place in a bucket, that a user means."""
+    if location.startswith("gs://") and location[5:].strip("/"):
+        # Other hosts write there too, so no listing may be remembered.
+        return UPath(location.rstrip("/"), use_listings_cache=False)
+    if "://" in location:
+        raise UserError(f"{location} is not a place that can be used.\nGive a local path, or gs://bucket/path.")
+    return Path(os.path.abspath(os.path.expanduser(location)))
+
+
+def is_remote(path: Location) -> bool:
+    return not isinstance(path, Path)
+
+
+def make_folder(path: Location) -> None:
+    if not is_remote(path):  # A bucket needs none, and asking for one could create the bucket.
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def children(folder: Location) -> list[Location]:
+    return sorted(folder.iterdir(), key=str) if folder.is_dir() else []
+
+
+def write_text(path: Location, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: Location, data: bytes) -> None:
+    if not isinstance(path, Path):
+        path.write_bytes(data)
+        return
+    make_folder(path.parent)
+    draft = _draft(path)
+    try:
+        draft.write_bytes(data)
+        sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Location, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Location) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}.\nRestore it from a copy.") from None
+
+
+def copy_files(source: Location, target: Location) -> None:
+    """The files of one flat folder into another."""
+    make_folder(target)
+    for file in children(source):
+        with file.open("rb") as reader, (target / file.name).open("wb") as writer:
+            shutil.copyfileobj(reader, writer, 1 << 24)
+
+
+def move(source: Location, target: Location) -> None:
+    make_folder(target.parent)
+    if isinstance(source, Path):
+        source.rename(str(target))
+        return
+    for file in source.fs.find(source.path):
+        source.fs.cp_file(file, str(target) + file.removeprefix(source.path))
+    remove(source)
+
+
+def remove(path: Location) -> None:
+    if isinstance(path, Path):
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        return
+    for file in path.fs.find(path.path):
+        path.fs.rm_file(file)
+
+
+@contextmanager
+def staged(target: Location) -> Iterator[Path]:
+    """An empty local folder to fill, which becomes `target` once the block has ended well.
+
+    In a bucket its files arrive one by one, so the caller marks elsewhere that they all have.
+    """
+    if not isinstance(target, Path):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder)
+            copy_files(Path(folder), target)
+        return
+    draft, replaced = _draft(target), _draft(target)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        for file in draft.iterdir():
+            sync(file)
+        if target.exists():
+            target.rename(replaced)
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
+def sync(file: Path) -> None:
+    with file.open("rb") as stream:
+        os.fsync(stream.fileno())
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")

@@ -1,0 +1,59 @@
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+# Set before anything imports JAX, and inherited by the processes that tests start.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "jax")
+os.environ["MPLCONFIGDIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "matplotlib")
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+# Tiny models take far longer to compile than to run, and these make compiling four times as quick.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false" if version("jaxlib").startswith("0.10.") else ""
+
+import hypothesis
+import pytest
+
+from mlm_tpu.cli.app import main
+from mlm_tpu.corpus import tokenizer_training
+from mlm_tpu.corpus.tokenizer_training import OWN_KIND, Recipe
+from tests.support import sentences, write_lines
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"], os.environ["HF_HOME"] = (
+        str(tmp_path_factory.mktemp("cache")),
+        os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface")),
+    )
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_lines(tmp_path_factory.mktemp("corpus") / "corpus.txt", sentences(400))
+
+
+@pytest.fixture(scope="session")
+def tokenizers():
+    """A small trained tokenizer for each architecture."""
+    return {
+        arch: tokenizer_training.train(sentences(400), Recipe(arch, kind, 330, extra_ids=100 * (arch == "t5")))
+        for arch, kind in OWN_KIND.items()
+    }
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    def command(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["mlm-tpu", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capsys.readouterr()
+        assert ended.value.code == status, printed
+        return printed
+
+    return command

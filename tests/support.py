@@ -1,0 +1,127 @@
+"""Corpora, configs and commands that many tests share."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mlm_tpu
+from mlm_tpu.batching.loader import Loader
+from mlm_tpu.config.schema import BatchConfig, ObjectiveConfig
+from mlm_tpu.corpus.building import Builder
+from mlm_tpu.corpus.cache import Cache
+from mlm_tpu.corpus.records import Corpus
+from mlm_tpu.corpus.store import Records, Store
+from mlm_tpu.jobs import inspect
+from mlm_tpu.objectives.masked_lm import MaskedLM
+from mlm_tpu.objectives.span_corruption import SpanCorruption
+
+ROOT = Path(__file__).parents[1]
+TINY = ROOT / "tests" / "tiny.yaml"
+COMMAND = [sys.executable, "-m", "mlm_tpu"]
+
+_SLOTS = [
+    ["The", "One", "Every", "That"],
+    ["restless", "thoughtful", "green", "unhurried", "small", "remarkable"],
+    ["otter", "cartographer", "kettle", "violinist", "glacier", "librarian", "moth"],
+    ["follows", "misunderstands", "paints", "outlasts", "quizzes", "jabs"],
+    ["a", "the", "another"],
+    ["harbour.", "wheelbarrow.", "comet.", "orchard.", "fox.", "thunderstorm."],
+]
+
+
+def sentences(count, seed=0):
+    """Records of one to six sentences in a small made-up language."""
+    rng = random.Random(seed)
+    return [" ".join(rng.choice(s) for _ in range(rng.randint(1, 6)) for s in _SLOTS) for _ in range(count)]
+
+
+def write_lines(path, lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def tiny_arguments(corpus, folder, *overrides):
+    return [str(TINY), f"data.train={corpus}", f"output_dir={folder}", *overrides]
+
+
+def tiny(corpus, folder, *overrides):
+    return mlm_tpu.load_config(TINY, tiny_arguments(corpus, folder, *overrides)[1:])
+
+
+def records_of(lines, tokenizer):
+    with tempfile.TemporaryDirectory() as folder:  # A mapped store outlives its files.
+        corpus = Corpus("data.train", [write_lines(Path(folder) / "lines.txt", lines)])
+        return Records.whole(Store(Builder(corpus, tokenizer, Cache.at(folder)).folder()))
+
+
+def objective_for(tokenizer, max_length=64, **settings):
+    settings = ObjectiveConfig(**settings)
+    return SpanCorruption(tokenizer, settings, max_length) if tokenizer.sentinels else MaskedLM(tokenizer, settings)
+
+
+def loader_of(lines, tokenizer, overlong="split", seed=0, **batch):
+    batch = BatchConfig(**{"max_length": 64, "tokens": 256} | batch)
+    return Loader.of(records_of(lines, tokenizer), objective_for(tokenizer, batch.max_length), batch, overlong, seed)
+
+
+def metrics(folder, split="train"):
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if line["split"] == split]
+
+
+def losses(folder, split="train"):
+    return [line["loss"] for line in metrics(folder, split)]
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def environment(devices=1):
+    return os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
+
+
+def run_command(*arguments, devices=1, status=0, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, env=environment(devices), capture_output=True, text=True, timeout=900, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def assert_close(ours, theirs, tolerance=1e-3, scale=None, name=""):
+    """Within `tolerance` of the largest expected value."""
+    theirs = np.asarray(theirs)
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * (scale or abs(theirs).max()), err_msg=name)
+
+
+def shared_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/data/{name}")
+    return path
+
+
+def on_hub(name):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download(name, "config.json")
+    except Exception as error:
+        pytest.skip(f"needs {name} from the Hub ({type(error).__name__})")
+    return name
+
+
+def read(path, **options):
+    """The records of a file, as `inspect --records` gives them."""
+    config = mlm_tpu.load_config(
+        TINY, [f"data.train={path}", *(f"data.{k}={json.dumps(v)}" for k, v in options.items())]
+    )
+    return list(inspect.records(config))
