@@ -1,0 +1,1 @@
+"""Files to records to tokens, in a memory-mapped store."""
