@@ -1,0 +1,1 @@
+"""Records to batches of a few fixed shapes, in NumPy."""

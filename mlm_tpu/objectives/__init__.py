@@ -1,0 +1,1 @@
+"""How records are corrupted: masked LM and span corruption, in NumPy."""

@@ -1,0 +1,87 @@
+import json
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mlm_tpu
+from mlm_tpu import UserError
+from mlm_tpu.batching import decks
+from mlm_tpu.batching.buckets import choose_buckets
+from mlm_tpu.batching.decks import Mixture
+from mlm_tpu.batching.packing import Sizes
+from mlm_tpu.batching.schedule import Schedule
+from mlm_tpu.config.schema import BatchConfig
+from mlm_tpu.jobs.evaluate import evaluate
+from mlm_tpu.jobs.plan import plan
+from tests.support import losses, metrics, objective_for, sentences, tiny, write_lines
+
+
+@given(
+    sources=st.lists(st.tuples(st.integers(30, 200), st.integers(2, 62), st.floats(0.2, 1)), min_size=2, max_size=3),
+    window=st.sampled_from([100, 10**6]),
+)
+def test_sources_get_their_shares_and_each_runs_through_its_records_in_turn(tokenizers, sources, window):
+    (counts, longest, shares), rng = zip(*sources, strict=True), np.random.default_rng(0)
+    lengths = np.concatenate([rng.integers(1, most + 1, count) for count, most in zip(counts, longest, strict=True)])
+    owners, batch = np.repeat(np.arange(len(counts)), counts), BatchConfig(max_length=64, tokens=2048)
+    with mock.patch.multiple(decks, WINDOW_EXAMPLES=window, WINDOW_BATCHES=1):
+        deck = Mixture(lengths, np.cumsum(counts), shares, batch.tokens)
+    sizes = Sizes(objective_for(tokenizers["bert"]), 64)
+    schedule = Schedule(deck, sizes, choose_buckets(deck.typical_histogram(), sizes, batch), 0, share_rows=True)
+    plans = [schedule.plan(number) for number in range(8 * schedule.epoch_steps)]
+    assert all(plan.rows.sums(lengths[plan.examples] + 2).max() <= plan.bucket.length for plan in plans)
+
+    examples, epochs = (np.concatenate([getattr(plan, name) for plan in plans]) for name in ("examples", "epochs"))
+    tokens = np.bincount(owners[examples], lengths[examples])
+    assert tokens / tokens.sum() == pytest.approx(np.array(shares) / sum(shares), abs=0.02)
+    assert len(set(zip(examples, epochs, strict=True))) == len(examples)
+    for source in range(len(counts)):
+        assert np.ptp(np.bincount(examples, minlength=len(lengths))[owners == source]) <= 1
+
+
+@pytest.fixture
+def files(tmp_path):
+    easy = [" ".join(["fox"] * n) for n in range(3, 43)]
+    return write_lines(tmp_path / "varied.txt", sentences(300)), write_lines(tmp_path / "easy.txt", easy)
+
+
+def weighted(files, weights):
+    return json.dumps([{"path": str(file), "weight": weight} for file, weight in zip(files, weights, strict=True)])
+
+
+@pytest.mark.slow
+def test_a_mixture_resumes_exactly_and_scores_each_source(files, tmp_path):
+    def config(folder, *overrides, weights=(1, 3)):
+        return tiny(weighted(files, weights), tmp_path / folder, "data.holdout=0.1", *overrides)
+
+    summary = mlm_tpu.train(config("whole"))
+    mlm_tpu.train(config("parts", "train.steps=5"))
+    with pytest.raises(UserError, match=r"weights of data.train were \[1.0, 3.0\]"):
+        mlm_tpu.train(config("parts", weights=(1, 1)))
+    mlm_tpu.train(mlm_tpu.load_config(tmp_path / "parts" / "config.yaml", ["train.steps=12"]))
+    assert losses(tmp_path / "parts") == losses(tmp_path / "whole")
+    last = metrics(tmp_path / "whole", "validation")[-1]
+    assert last["loss/easy.txt"] < last["loss"] == summary["validation_loss"] < last["loss/varied.txt"]
+    labels = [batch["labels"] for batch in mlm_tpu.batches(config("whole"), "validation")]
+    assert evaluate(config("whole"), "validation")["targets"] == sum((some != -100).sum() for some in labels)
+
+
+@pytest.mark.parametrize("packing", ["segments", "concat"])
+def test_a_temperature_flattens_the_shares_and_plan_shows_each_sources_epochs(files, tmp_path, packing):
+    def epochs(temperature):
+        config = tiny(
+            json.dumps(list(map(str, files))),
+            tmp_path,
+            f"data.temperature={temperature}",
+            "train.epochs=1",
+            f"batch={{packing: {packing}, buckets: auto, max_length: 64}}",
+        )
+        return plan(config)["source_epochs"]
+
+    assert epochs(1) == {"varied.txt": 1, "easy.txt": 1}
+    flat, root = (found["easy.txt"] / found["varied.txt"] for found in (epochs(1e6), epochs(2)))
+    assert flat > 3
+    assert root == pytest.approx(flat**0.5, rel=0.02)
