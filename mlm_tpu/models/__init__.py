@@ -1,0 +1,1 @@
+"""The networks, in Flax NNX. They know nothing of files or devices."""

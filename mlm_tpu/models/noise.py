@@ -1,0 +1,55 @@
+"""Keys for `jax.random` whose bits are a short hash of each element's place.
+
+JAX's own generator takes about a hundred operations an element, and long to compile. This takes a dozen, fuses with
+its neighbours, and gives the same bits on any mesh.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.random import define_prng_impl
+from jax.typing import ArrayLike
+
+
+def key(seed: int) -> jax.Array:
+    return jax.random.key(jnp.uint32(seed), impl=_HASH)
+
+
+def _mix(first: jax.Array, second: jax.Array, counter: ArrayLike) -> jax.Array:
+    """Murmur3's finaliser, with half of the key added before each of its rounds."""
+    bits = first + counter
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B) + second
+    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
+
+
+def _fold_in(data: jax.Array, counter: Any) -> jax.Array:
+    """[2], [...] -> [..., 2]."""
+    return _mix(data[0], data[1], _mix(data[1], data[0], counter[..., None]) + jnp.arange(2, dtype=jnp.uint32))
+
+
+def _split(data: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return _fold_in(data, ~jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))
+
+
+def _bits(data: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
+    """Each row has a key of its own, since a whole batch may have more than 2^32 elements."""
+    assert width <= 32, "a draw has 32 bits"
+    rows = _split(data, shape[:1] + (1,) * (len(shape) - 1))
+    places = (
+        jax.lax.broadcasted_iota(jnp.uint32, shape, axis) * math.prod(shape[axis + 1 :])
+        for axis in range(1, len(shape))
+    )
+    return _mix(rows[..., 0], rows[..., 1], sum(places)).astype(f"uint{width}")
+
+
+_HASH = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: _fold_in(jnp.array([1, 2], jnp.uint32), seed.astype(jnp.uint32)),
+    split=_split,
+    random_bits=_bits,
+    fold_in=_fold_in,
+    name="mlm_tpu_hash",
+)

@@ -1,0 +1,39 @@
+"""Small models with random weights."""
+
+import numpy as np
+
+from mlm_tpu import load_config
+from mlm_tpu.config.schema import ModelConfig
+from mlm_tpu.hf.exporting import write_model
+from mlm_tpu.models.network import Network
+from mlm_tpu.models.spec import ModelSpec
+
+T5_V1_1 = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+OURS = {
+    "bert": {"arch": "bert"},
+    "bert untied": {"arch": "bert", "tie_word_embeddings": False},
+    "roberta": {"arch": "roberta"},
+    "modernbert": {"arch": "modernbert", "layers": 8, "local_attention": 8},
+    "modernbert short": {"arch": "modernbert", "local_attention": 7, "tie_word_embeddings": False},
+    "megatron-bert": {"arch": "megatron-bert"},
+    "esm": {"arch": "esm"},
+    "t5 1.0": {"arch": "t5"},
+    "t5 1.1": {"arch": "t5", "decoder_layers": 3, "heads": 3, "head_dim": 8, **T5_V1_1},
+}
+
+
+def random_model(name, tokenizers):
+    config = ModelConfig(**{"layers": 2, "width": 32, "heads": 2, "ffn": 48} | OURS[name])
+    tokenizer, rng = tokenizers[config.arch], np.random.default_rng(0)
+    network = Network(ModelSpec.of(config, tokenizer.size, tokenizer.id("pad_token"), 64, tokenizer.id("mask_token")))
+    # Far from the usual start, where zero biases, unit norms and flat attention would hide a mistake.
+    weights = {
+        key: rng.normal(key.endswith("scale"), 0.2, shape.shape).astype(np.float32)
+        for key, shape in network.shapes.items()
+    }
+    return network, weights, tokenizer
+
+
+def export(folder, spec, weights, tokenizer):
+    write_model(folder, spec, weights, tokenizer, load_config("demo"), 0, None)
+    return folder
