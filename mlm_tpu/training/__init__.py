@@ -1,0 +1,1 @@
+"""Devices, the optimizer, the compiled step and the loop around it."""

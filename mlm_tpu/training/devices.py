@@ -1,0 +1,52 @@
+"""The hardware that JAX has found."""
+
+import ctypes
+import platform
+
+import jax
+
+from mlm_tpu.errors import UserError, first_line
+from mlm_tpu.storage import Location
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_REMEDIES = {
+    "tpu": 'Install the tpu extra (pip install ".[tpu]") on a TPU VM, or choose a TPU runtime in Colab.',
+    "gpu": "Install a CUDA build of jax on a machine with a GPU.",
+    "cpu": "Set JAX_PLATFORMS=cpu in the environment.",
+}
+
+
+def require(wanted: str) -> None:
+    """JAX falls back to the CPU in silence, so a config that names its platform is held to it."""
+    try:
+        found = jax.default_backend()
+    except RuntimeError as error:
+        raise UserError(
+            f"JAX cannot start: {first_line(error)}\nEnd any other program that holds the devices."
+        ) from None
+    if wanted not in ("auto", found):
+        raise UserError(
+            f"train.platform is {wanted}, but JAX finds only: {describe()}.\n"
+            f"{_REMEDIES[wanted]} To train on what is here, set train.platform=auto."
+        )
+    if found == "cpu":
+        keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """On the CPU, XLA frees a step's temporaries, and glibc would return them to be faulted in again page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+            mallopt(option, value)
+
+
+def describe() -> str:
+    hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    return f"{jax.device_count()} x {jax.devices()[0].device_kind}{hosts}"
+
+
+def keep_programs(folder: Location) -> None:
+    """Compiled programs are kept for the next start, unless the user has told JAX where to keep them."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(folder))
