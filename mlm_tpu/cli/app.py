@@ -1,0 +1,154 @@
+"""The `mlm-tpu` command. Each job is imported when it runs, so that `--help` and a config's errors come at once."""
+
+import json
+import os
+import sys
+import traceback
+from typing import Annotated, Any, Literal
+
+import typer
+
+from mlm_tpu import progress
+from mlm_tpu.cli import launching, using
+from mlm_tpu.cli.arguments import AsJson, ConfigName, Overrides, SliceName
+from mlm_tpu.config.loading import load_config
+from mlm_tpu.config.presets import PRESETS, preset_text
+from mlm_tpu.errors import Interrupted, UserError, explain
+
+MISTAKE, RUN_AGAIN, CTRL_C = 2, 75, 130  # exit statuses
+
+app = typer.Typer(
+    help="Pretrain BERT-style masked LMs and T5, from text files to a model that PyTorch loads.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(using.commands)
+app.add_typer(launching.commands)
+
+
+@app.command()
+def train(
+    config: ConfigName,
+    overrides: Overrides = None,
+    restart: Annotated[bool, typer.Option("--restart", help="Set an earlier run aside and begin again.")] = False,
+) -> None:
+    """Tokenize, train or resume, evaluate and export."""
+    loaded = load_config(config, overrides or ())
+    from mlm_tpu.jobs.train import train
+
+    with progress.on_stdout():
+        train(loaded, restart=restart)
+
+
+@app.command()
+def prepare(config: ConfigName, overrides: Overrides = None) -> None:
+    """Make the tokenizer and the token store, without an accelerator."""
+    from mlm_tpu.jobs.prepare import prepare
+
+    print("\n".join(prepare(load_config(config, overrides or ()))))
+
+
+@app.command()
+def inspect(
+    config: ConfigName,
+    overrides: Overrides = None,
+    records: Annotated[bool, typer.Option("--records", help="Print every training record as read, in JSON.")] = False,
+    count: Annotated[int, typer.Option(min=1, help="How many corrupted examples to show.")] = 5,
+) -> None:
+    """Show corrupted examples as the model sees them."""
+    from mlm_tpu.jobs import inspect
+
+    loaded = load_config(config, overrides or ())
+    for line in map(json.dumps, inspect.records(loaded)) if records else inspect.examples(loaded, count):
+        print(line)
+
+
+@app.command()
+def plan(config: ConfigName, overrides: Overrides = None, tpu: SliceName = None, as_json: AsJson = False) -> None:
+    """Show the buckets, their fill and the run's length. With --tpu, compile for that slice and show the memory."""
+    loaded = load_config(config, overrides or ())
+    from mlm_tpu.jobs.plan import describe_plan, plan
+    from mlm_tpu.training.memory import shortage
+
+    figures = plan(loaded, tpu)
+    print(json.dumps(figures) if as_json else "\n".join(describe_plan(figures)))
+    if figures["fits"] is False:
+        raise UserError(shortage(figures["hbm_bytes"], figures["hbm_limit_bytes"]))
+
+
+@app.command()
+def evaluate(
+    config: ConfigName,
+    overrides: Overrides = None,
+    split: Literal["validation", "test"] = "validation",
+    as_json: AsJson = False,
+) -> None:
+    """Score the run's latest checkpoint, or model.init_from."""
+    loaded = load_config(config, overrides or ())
+    from mlm_tpu.jobs.evaluate import evaluate
+
+    figures = evaluate(loaded, split)
+    text = "step {step}  {split} loss {loss:.4f}  accuracy {accuracy:.2%}  perplexity {perplexity:.2f}"
+    print(json.dumps(figures) if as_json else text.format(**figures))
+
+
+@app.command()
+def export(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's output_dir.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A new folder.")],
+    step: Annotated[str | None, typer.Option(metavar="N|best", help="Default: the latest.")] = None,
+) -> None:
+    """Write a checkpoint as a Hugging Face folder."""
+    from mlm_tpu.jobs.export import export
+
+    print(f"Step {export(run, folder, step)} is in {folder}")
+
+
+@app.command()
+def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A run's output_dir.")]) -> None:
+    """Write a run's curves and samples as one HTML page, also while it trains."""
+    from mlm_tpu.jobs.report import write_report
+
+    print(f"The report is {write_report(run)}")
+
+
+@app.command()
+def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+    """List the presets, or print one to start from."""
+    if name:
+        print(preset_text(name), end="")
+        return
+    for preset in PRESETS:
+        print(f"{preset:18}{preset_text(preset).splitlines()[0].removeprefix('# ')}")
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It would warn that PyTorch is missing.
+    sys.unraisablehook = _report_unraisable
+    try:
+        app(prog_name="mlm-tpu")
+    except (UserError, OSError) as error:
+        _fail(f"Error: {explain(error)}", MISTAKE)
+    except Interrupted as error:
+        _fail(f"{error} Run the same command to carry on.", RUN_AGAIN)
+    except SystemExit as ended:
+        if ended.code == CTRL_C:
+            _fail("", CTRL_C)
+        raise
+    except Exception:
+        _fail(traceback.format_exc(), 1)
+
+
+def _report_unraisable(failure: Any) -> None:
+    # After a failed checkpoint, which is explained already, TensorStore's other writes find nobody waiting for them.
+    if "Event loop is closed" not in str(failure.exc_value):
+        sys.__unraisablehook__(failure)
+
+
+def _fail(message: str, status: int) -> None:
+    print(message, file=sys.stderr, flush=True)
+    if cluster := sys.modules.get("mlm_tpu.training.cluster"):  # Never imported just for this: it starts JAX.
+        cluster.leave(status)
+    sys.exit(status)

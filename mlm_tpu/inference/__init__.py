@@ -1,0 +1,1 @@
+"""Using a model: filling blanks, embedding and scoring."""

@@ -1,0 +1,103 @@
+"""What `mlm_tpu.load_model` returns."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+
+from mlm_tpu import progress
+from mlm_tpu.corpus.tokenizer import Tokenizer
+from mlm_tpu.errors import UserError
+from mlm_tpu.inference import filling
+from mlm_tpu.inference.runner import Row, Runner
+from mlm_tpu.models.network import Network, Weights
+from mlm_tpu.models.spec import ModelSpec
+
+Overlong = Literal["error", "split", "truncate"]
+_LONGEST_FOR_T5 = 4096  # It has no limit of its own, but its attention grows by the square.
+
+
+class Model:
+    """Only `fill`, `embed` and `score` are public."""
+
+    def __init__(self, spec: ModelSpec, weights: Weights, tokenizer: Tokenizer) -> None:
+        blanks = tokenizer.sentinels if spec.arch == "t5" else [tokenizer.id("mask_token")] * spec.max_length
+        if tokenizer.size > spec.vocab_size:
+            raise UserError("The model has fewer embedding rows than its tokenizer has tokens.\nSave it with its own.")
+        self._blanks = [blank for blank in blanks if blank is not None]
+        self._spec, self._tokenizer, self._runner = spec, tokenizer, Runner(Network(spec), weights)
+        self._before, self._after = tokenizer.frame
+        self._longest = (spec.max_length or _LONGEST_FOR_T5) - len(self._before) - len(self._after)
+
+    def fill(self, text: str, top_k: int = 5) -> list[filling.Candidates]:
+        """For each blank, such as [MASK], the likeliest candidates: dicts of `text` and `probability`."""
+        self._require_blanks()
+        if top_k < 1:
+            raise UserError(f"top_k is {top_k}.\nAsk for one candidate at least.")
+        ids = filling.with_blanks(text, self._tokenizer, self._blanks)
+        if (length := len(ids) - len(self._before) - len(self._after)) > self._longest:
+            raise UserError(f"The text has {length:,} tokens, and the model takes {self._longest:,}.\nShorten it.")
+        fill = filling.fill_spans if self._spec.arch == "t5" else filling.fill_masks
+        return fill(self._runner, self._tokenizer, ids, top_k)
+
+    def embed(self, records: Iterable[str], *, overlong: Overlong = "error") -> np.ndarray:
+        """[records, width]: the last layer's mean over each record's own tokens. NaN for a record without any."""
+        pieces, counts = self._pieces(records, overlong)
+        start, vectors = len(self._before), np.zeros((len(counts), self._spec.width), np.float32)
+        rows = (Row(self._before + ids + self._after, start, start + len(ids)) for _, ids in pieces)
+        with progress.phase("Embedding", len(pieces)) as phase:
+            for (record, ids), mean in zip(pieces, self._runner.mean_states(rows), strict=True):
+                vectors[record] += mean * (len(ids) / counts[record])
+                phase.done += 1
+        vectors[counts == 0] = np.nan
+        return vectors
+
+    def score(self, records: Iterable[str], *, overlong: Overlong = "error") -> np.ndarray:
+        """[records]: the sum of each token's log-probability with that token alone masked. NaN without a token."""
+        if self._spec.arch == "t5":
+            raise UserError(
+                "A pseudo-log-likelihood needs a masked LM, and this is a T5.\nUse `evaluate` for its loss."
+            )
+        self._require_blanks()
+        pieces, counts = self._pieces(records, overlong)
+        rows = (
+            Row(
+                self._before + ids[:place] + self._blanks[:1] + ids[place + 1 :] + self._after,
+                len(self._before) + place,
+            )
+            for _, ids in pieces
+            for place in range(len(ids))
+        )
+        truths, scores = ((record, token) for record, ids in pieces for token in ids), np.where(counts, 0.0, np.nan)
+        with progress.phase("Scoring", int(counts.sum())) as phase:
+            for (record, token), predicted in zip(truths, self._runner.log_probabilities(rows), strict=True):
+                scores[record] += predicted[token]
+                phase.done += 1
+        return scores
+
+    def _pieces(self, records: Iterable[str], overlong: Overlong) -> tuple[list[tuple[int, list[int]]], np.ndarray]:
+        """What fits a row, with its record's number and in order of length; and the tokens in use of each record."""
+        if overlong not in ("error", "split", "truncate"):
+            raise UserError(f"overlong={overlong!r} is unknown.\nUse 'error', 'split' or 'truncate'.")
+        encoded, longest = (
+            self._tokenizer.encode([records] if isinstance(records, str) else list(records)),
+            self._longest,
+        )
+        if overlong == "error" and (long := [number for number, ids in enumerate(encoded) if len(ids) > longest]):
+            raise UserError(
+                f"{len(long):,} record(s) have more than the {longest:,} tokens that the model takes; the first is "
+                f"record {long[0] + 1:,}, with {len(encoded[long[0]]):,}.\n"
+                "Set overlong (--overlong) to split, to use all their tokens, or to truncate."
+            )
+        if overlong == "truncate":
+            encoded = [ids[:longest] for ids in encoded]
+        pieces = [
+            (n, ids[start : start + longest]) for n, ids in enumerate(encoded) for start in range(0, len(ids), longest)
+        ]
+        return sorted(pieces, key=lambda piece: len(piece[1])), np.array([len(ids) for ids in encoded], np.int64)
+
+    def _require_blanks(self) -> None:
+        if not self._blanks:
+            raise UserError(
+                "The model's tokenizer has no mask token or sentinel.\nSave it with the one it was trained on."
+            )

@@ -1,0 +1,1 @@
+"""What each command does, by putting the other packages together."""

@@ -1,0 +1,1 @@
+"""TPU slices: what they are, compiling for them, and launching on them."""

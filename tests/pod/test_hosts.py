@@ -1,0 +1,71 @@
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+from jax._src import hardware_utils
+
+from mlm_tpu.training import cluster
+from tests.pod.processes import train
+from tests.support import sentences, tiny_arguments, write_lines
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("seed=1", "The hosts differ in seed: host 0 has 0, and host 1 has 1"),
+        ("data.train={tmp}/other.txt", "The hosts differ in the content of data.train"),
+        ("data.train={tmp}/absent.txt", "Host 1: data.train: no file is found"),
+        ("output_dir={tmp}/elsewhere", "Host 1 does not see what host 0 writes"),
+    ],
+)
+def test_hosts_that_disagree_all_stop_before_the_first_step(corpus, tmp_path, override, message):
+    write_lines(tmp_path / "other.txt", sentences(400, seed=1))
+    own = {1: [override.format(tmp=tmp_path)]}
+    for output in train(tiny_arguments(corpus, tmp_path / "run"), 2, 2, hosts=2, own=own):
+        assert message in output
+        assert "Compiling" not in output
+
+
+WATCHED = """
+import sys, time
+from mlm_tpu.batching.loader import Loader
+from mlm_tpu.cli.app import main
+from mlm_tpu.corpus import building, tokenizer_training
+from mlm_tpu.training import cluster
+
+cluster.HEARTBEAT_SECONDS, building.LEAST_CHARACTERS = 10, 5000
+read, sample = Loader.read, tokenizer_training.sample
+Loader.read = lambda self, plan: sys.stderr.write(f"\\nread {plan.examples.tolist()}\\n") and read(self, plan)
+tokenizer_training.sample = lambda *arguments: time.sleep(12) or sample(*arguments)
+main()
+"""
+
+
+@pytest.mark.slow
+def test_hosts_wait_visibly_share_the_tokenizing_and_read_disjoint_rows(corpus, tmp_path):
+    arguments = tiny_arguments(corpus, tmp_path, "data.holdout=0", "train.epochs=1", "data.overlong=truncate")
+    outputs = train(arguments, hosts=2, program=[sys.executable, "-c", WATCHED])
+    assert "Waiting for the first host to build the tokenizer" in outputs[1]
+    assert all(f"Tokenizing data.train, share {host + 1} of 2" in outputs[host] for host in (0, 1))
+    first, second = ([json.loads(line[5:]) for line in out.splitlines() if line.startswith("read ")] for out in outputs)
+    assert len(first) == len(second)
+    assert sorted(number for batch in first + second for number in batch) == list(range(400))
+
+
+@pytest.mark.parametrize(
+    ("chips", "variables", "expected"),
+    [
+        (0, {"TPU_WORKER_HOSTNAMES": "a,b"}, False),
+        (4, {}, True),
+        (4, {"JAX_PLATFORMS": "cpu"}, False),
+        (4, {"TPU_WORKER_HOSTNAMES": "a,b", "TPU_SKIP_MDS_QUERY": "1"}, True),
+        (1, {"TPU_WORKER_HOSTNAMES": "localhost"}, False),
+        (8, {"TPU_SKIP_MDS_QUERY": "1"}, False),
+    ],
+)
+def test_a_pod_is_looked_for_only_on_a_tpu_host_that_may_have_peers(chips, variables, expected, monkeypatch):
+    monkeypatch.setattr(hardware_utils, "num_available_tpu_chips_and_device_id", lambda: (chips, None))
+    monkeypatch.setattr(cluster, "os", SimpleNamespace(environ=variables))
+    assert cluster.on_a_pod() is expected
