@@ -1,0 +1,31 @@
+import random
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.support import ROOT, write_lines
+
+SMALL = """
+STEPS, FINE_TUNING_STEPS, START_FROM = 4, 2, None
+MORE = ["model.layers=1", "model.width=16", "model.heads=2", "model.ffn=16", "batch.max_length=64", "batch.tokens=512"]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda file: file.stem)
+def test_a_notebook_runs_and_shows_progress_bars(file, tmp_path):
+    rng = random.Random(0)
+    write_lines(
+        tmp_path / "proteins.fasta", [f">p\n{''.join(rng.choices('ACDEFGHIKLMNPQRSTVWY', k=80))}" for _ in range(50)]
+    )
+    notebook = nbformat.read(file, 4)
+    next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())).source += SMALL
+    client, shown = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}), []
+    process = client.process_message
+    client.process_message = lambda message, *rest: shown.append(str(message["content"])) or process(message, *rest)
+    client.execute()
+    if file.stem == "buckets_and_packing":
+        assert sum("image/png" in message for message in shown) == 3
+    else:
+        assert any("<progress value=" in message and "Training" in message for message in shown)
