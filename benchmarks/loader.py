@@ -1,0 +1,81 @@
+"""The loader on one core, beside Transformers' collator; and how soon a resumed run has its first batch."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from transformers import DataCollatorForLanguageModeling
+
+import mlm_tpu
+from benchmarks.corpora import BERT_TOKENIZER, wikitext
+from mlm_tpu import storage
+from mlm_tpu.batching.loader import Loader
+from mlm_tpu.corpus import shards, store
+from mlm_tpu.corpus.holdout import divide
+from mlm_tpu.corpus.store import Records, Store
+from mlm_tpu.jobs.job import Job
+
+RECORDS, HOSTS = 10_000_000, 64
+
+
+def repeat_store(records: Records, folder: Path) -> None:
+    """A store of ten million records, whose shards are all one file."""
+    copies = 10
+    lengths = np.tile(records.lengths, copies)
+    tokens = np.tile(records.store.read(records.starts, records.lengths).astype(np.uint16), copies)
+    hashes = np.random.default_rng(0).integers(0, 2**64, len(lengths), np.uint64)
+    batch = pa.record_batch(
+        {"tokens": pa.LargeListArray.from_arrays(np.append(0, lengths.cumsum()), tokens), "hash": hashes}
+    )
+    (folder / "shard").write_bytes(shards.serialize(batch, {}))
+    names = ["shard"] * -(-RECORDS // len(lengths))
+    storage.write_json(folder / store.INDEX, {"format": store.FORMAT, "shards": names, "tally": {}, "notes": []})
+
+
+def rate(loader: Loader, steps: int, hosts: int) -> float:
+    """Real tokens a second, over whole windows, so that their planning counts."""
+    began, tokens = time.perf_counter(), 0
+    for number in range(steps):
+        plan = loader.schedule.plan(number)
+        loader.real_tokens(plan)
+        tokens += np.count_nonzero(loader.batch(number, np.arange(plan.bucket.rows // hosts))["segment_ids"])
+    return tokens / (time.perf_counter() - began)
+
+
+def collator_rate(job: Job) -> float:
+    records, collate = job.train_records, DataCollatorForLanguageModeling(job.tokenizer.for_transformers())
+    lengths = np.minimum(records.lengths, 512)[:6400]
+    rows = [
+        {"input_ids": ids.tolist()}
+        for ids in np.split(records.store.read(records.starts[:6400], lengths), lengths.cumsum()[:-1])
+    ]
+    began = time.perf_counter()
+    for start in range(0, len(rows), 128):
+        collate(rows[start : start + 128])
+    return lengths.sum() / (time.perf_counter() - began)
+
+
+def main(folder: Path) -> None:
+    job = Job(mlm_tpu.load_config("bert-base", [f"data.train={wikitext()}", f"tokenizer.source={BERT_TOKENIZER}"]))
+    repeat_store(job.train_records, folder)
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    peer = collator_rate(job)
+    print(f"DataCollatorForLanguageModeling: {peer / 1e6:.2f}M tokens/s")
+    for tokens, hosts in ((65536, 1), (1048576, HOSTS)):
+        began, batch = time.perf_counter(), job.config.batch.model_copy(update={"tokens": tokens})
+        loader = Loader.of(divide(Store(folder), 0.01).train, job.objective, batch, "split", 0)
+        loader.batch(1_000_000, np.arange(tokens // 512 // hosts))
+        resumed = time.perf_counter() - began
+        ours = rate(loader, loader.schedule.epoch_steps // loader.schedule.deck.windows, hosts)
+        print(
+            f"{tokens:,} slots, one of {hosts} host(s): {ours / 1e6:.1f}M tokens/s of its own ({ours / peer:.0f}x); "
+            f"from opening the store to batch 1,000,000: {resumed:.1f} s"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
