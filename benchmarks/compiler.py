@@ -76,9 +76,8 @@ def show(title: str, figures: dict[str, float], peer: dict[str, float]) -> None:
 
 
 def main() -> None:
-    sys.path.insert(
-        0, str(Path(sys.prefix) / "transformers4")
-    )  # Its BERT runs on our jax, so one compiler serves both.
+    # Its BERT runs on our jax, so one compiler serves both.
+    sys.path.insert(0, str(Path(sys.prefix) / "transformers4"))
     jax.config.update("jax_enable_compilation_cache", False)
     devices = described_devices(CHIP)
     peer = measured(partial(theirs, devices))

@@ -29,7 +29,7 @@ def from_e_coli_to_yeast(folder: str) -> None:
         config = mlm_tpu.load_config("antibody", [*data, *small, *run, *masked, "data.column=null"])
         summary, yeast = mlm_tpu.train(config, restart=True), Job(config).records("test")
         assert yeast
-        print(f"On yeast {masked}: loss {summary['test_loss']:.3f}; unigram entropy {yeast.unigram_entropy():.3f}")
+        print(f"On yeast {masked}: loss {summary['test_loss']:.3f}; unigram entropy {yeast.unigram_entropy:.3f}")
 
 
 if __name__ == "__main__":

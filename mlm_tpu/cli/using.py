@@ -3,17 +3,16 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from mlm_tpu import progress
 from mlm_tpu.cli.arguments import AsJson
+from mlm_tpu.inference.overlong import Overlong
 
 commands = typer.Typer()
 
-
-Overlong = Literal["error", "split", "truncate"]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A run, a Hugging Face folder or a Hub name.")]
 FileName = Annotated[str, typer.Argument(metavar="FILE", help="In any format that data.train takes.")]
 Reading = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as data.column=text.")]

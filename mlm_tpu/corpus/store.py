@@ -6,6 +6,7 @@ row: `tokens`, its ids without control tokens; `hash`, the hash of its text; and
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,7 @@ class Records:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    @cached_property
     def unigram_entropy(self) -> float:
         """In nats: the loss of guessing by frequency alone. A large corpus is sampled."""
         stride = int(self.lengths.sum()) // _ENTROPY_SAMPLE + 1

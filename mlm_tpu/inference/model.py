@@ -1,7 +1,6 @@
 """What `mlm_tpu.load_model` returns."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 import numpy as np
 
@@ -9,11 +8,11 @@ from mlm_tpu import progress
 from mlm_tpu.corpus.tokenizer import Tokenizer
 from mlm_tpu.errors import UserError
 from mlm_tpu.inference import filling
+from mlm_tpu.inference.overlong import Overlong, fitting_pieces
 from mlm_tpu.inference.runner import Row, Runner
 from mlm_tpu.models.network import Network, Weights
 from mlm_tpu.models.spec import ModelSpec
 
-Overlong = Literal["error", "split", "truncate"]
 _LONGEST_FOR_T5 = 4096  # It has no limit of its own, but its attention grows by the square.
 
 
@@ -76,25 +75,12 @@ class Model:
         return scores
 
     def _pieces(self, records: Iterable[str], overlong: Overlong) -> tuple[list[tuple[int, list[int]]], np.ndarray]:
-        """What fits a row, with its record's number and in order of length; and the tokens in use of each record."""
-        if overlong not in ("error", "split", "truncate"):
-            raise UserError(f"overlong={overlong!r} is unknown.\nUse 'error', 'split' or 'truncate'.")
-        encoded, longest = (
-            self._tokenizer.encode([records] if isinstance(records, str) else list(records)),
-            self._longest,
-        )
-        if overlong == "error" and (long := [number for number, ids in enumerate(encoded) if len(ids) > longest]):
-            raise UserError(
-                f"{len(long):,} record(s) have more than the {longest:,} tokens that the model takes; the first is "
-                f"record {long[0] + 1:,}, with {len(encoded[long[0]]):,}.\n"
-                "Set overlong (--overlong) to split, to use all their tokens, or to truncate."
-            )
-        if overlong == "truncate":
-            encoded = [ids[:longest] for ids in encoded]
-        pieces = [
-            (n, ids[start : start + longest]) for n, ids in enumerate(encoded) for start in range(0, len(ids), longest)
-        ]
-        return sorted(pieces, key=lambda piece: len(piece[1])), np.array([len(ids) for ids in encoded], np.int64)
+        """The records as pieces that fit a row, and the tokens in use of each record."""
+        encoded = self._tokenizer.encode([records] if isinstance(records, str) else list(records))
+        pieces, counts = fitting_pieces(encoded, self._longest, overlong), np.zeros(len(encoded), np.int64)
+        for record, ids in pieces:
+            counts[record] += len(ids)
+        return pieces, counts
 
     def _require_blanks(self) -> None:
         if not self._blanks:

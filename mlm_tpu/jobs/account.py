@@ -36,12 +36,11 @@ def account(job: Job) -> Iterator[str]:
         f"Dropped: {tally['dropped']:,} by data.transform, {tally['without_tokens']:,} without a token, "
         f"{division.withheld:,} for being too like the {len(division.validation or ()):,} held out"
     )
-    kept = (
-        "removed"
-        if job.config.data.deduplicate
-        else "kept" + "; data.deduplicate=true removes them" * bool(division.duplicates)
-    )
-    yield f"Duplicates: {division.duplicates:,} {kept}"
+    if job.config.data.deduplicate:
+        yield f"Duplicates: {division.duplicates:,} removed"
+    else:
+        remedy = "; data.deduplicate=true removes them" if division.duplicates else ""
+        yield f"Duplicates: {division.duplicates:,} kept{remedy}"
     yield (
         f"Tokenizer: {job.tokenizer.size:,} tokens; {tokens / tally['words']:,.2f} tokens per word, "
         f"{tally['unknown_tokens'] / tokens:.2%} unknown"

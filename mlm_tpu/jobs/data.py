@@ -44,10 +44,8 @@ class Data:
 
     def shares(self, tokens: list[int]) -> list[float] | None:
         """Of the training sources, which have so many tokens. None where each record is seen once an epoch."""
-        weights, temperature = (
-            [source.weight or 0 for source in self._settings.sources("train")],
-            self._settings.temperature,
-        )
+        weights = [source.weight or 0 for source in self._settings.sources("train")]
+        temperature = self._settings.temperature
         if len(weights) == 1 or not (temperature or any(weights)):
             return None
         if 0 in tokens:

@@ -24,7 +24,7 @@ def evaluate(config: Config, split: str) -> dict[str, Any]:
         raise UserError(f"{run.folder} holds no checkpoint to evaluate.\nTrain first, or set model.init_from.")
     job = Job(config, run.manifest() if step else None)
     # Other data, masks or batch sizes are fair questions to put to a checkpoint. Another model is a mistake.
-    if differences := job.differences(("model.", "tokenizer."), splits=()):
+    if differences := job.model_differences():
         raise UserError(f"output_dir {run.folder} holds another model: {differences[0]}.\nChoose another output_dir.")
     if 0 < job.spec.max_length < config.batch.max_length:
         raise UserError(f"The run's model has positions for {job.spec.max_length} tokens.\nLower batch.max_length.")

@@ -17,8 +17,8 @@ from mlm_tpu.corpus.store import Records
 from mlm_tpu.corpus.tokenizer import Tokenizer
 from mlm_tpu.corpus.tokenizer_files import load_tokenizer
 from mlm_tpu.errors import UserError
-from mlm_tpu.jobs.changes import DEFINING, changes
-from mlm_tpu.jobs.data import SPLITS, Data
+from mlm_tpu.jobs.changes import changes, run_changes
+from mlm_tpu.jobs.data import Data
 from mlm_tpu.jobs.resolving import resolve, with_rate_schedule
 from mlm_tpu.jobs.run import Manifest, Run
 from mlm_tpu.jobs.tokenizing import configured_tokenizer
@@ -57,21 +57,18 @@ class Job:
         job = cls(config, Run(config.output_dir).manifest())
         return cls(config) if job.differences() else job
 
-    def differences(self, prefixes: tuple[str, ...] = DEFINING, splits: tuple[str, ...] = SPLITS[:2]) -> list[str]:
+    def differences(self) -> list[str]:
         """What makes this another run than the earlier one."""
         if not self.earlier:
             return []
-        found = changes(self.earlier.config, self.config, prefixes)
-        for split in splits:
-            if self.earlier.data.get(split) != self.fingerprints.get(split):
-                found.append(f"data.{split} holds other records than it did")
-        if prefixes == DEFINING and self.earlier.data.get("collate") != self.fingerprints.get("collate"):
-            found.append("objective.collate has other code than it had")
-        if prefixes == DEFINING and _weights(self.earlier.config) != _weights(self.config):
-            found.append(f"the weights of data.train were {_weights(self.earlier.config)}")
-        if not found and self._has_another_tokenizer(self.earlier.config):
-            found.append("tokenizer.source gives another tokenizer than it did")
-        return found
+        return run_changes(self.earlier, self.config, self.fingerprints) or self._tokenizer_change(self.earlier.config)
+
+    def model_differences(self) -> list[str]:
+        """What makes this another model than the earlier one."""
+        if not self.earlier:
+            return []
+        before = self.earlier.config
+        return changes(before, self.config, ("model.", "tokenizer.")) or self._tokenizer_change(before)
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -132,7 +129,7 @@ class Job:
 
     def records(self, split: str) -> Records | None:
         if split != "train" and split in self.data.corpora:
-            return Records.whole(self.data.store(split, self.tokenizer))
+            return self._given_splits[split]
         return {"train": self.train_records, "validation": self.division.validation}.get(split)
 
     @cached_property
@@ -199,16 +196,19 @@ class Job:
         return replace(loader, collate=Collate(self._collate_hook, self.tokenizer) if self._collate_hook else None)
 
     @cached_property
+    def _given_splits(self) -> dict[str, Records]:
+        """Validation and test, where they have files of their own."""
+        splits = [split for split in self.data.corpora if split != "train"]
+        return {split: Records.whole(self.data.store(split, self.tokenizer)) for split in splits}
+
+    @cached_property
     def _collate_hook(self) -> Hook | None:
         return Hook("objective.collate", self.config.objective.collate) if self.config.objective.collate else None
 
-    def _has_another_tokenizer(self, before: Config) -> bool:
+    def _tokenizer_change(self, before: Config) -> list[str]:
         source = self.config.tokenizer.source
         # A Hub name that has not changed is not fetched again, so a run resumes without the network.
         if source == before.tokenizer.source and not (source and storage.locate(source).exists()):
-            return False
-        return configured_tokenizer(self.config, self.data).fingerprint != self.tokenizer.fingerprint
-
-
-def _weights(config: Config) -> list[float | None]:
-    return [source.weight for source in config.data.sources("train")]
+            return []
+        is_same = configured_tokenizer(self.config, self.data).fingerprint == self.tokenizer.fingerprint
+        return [] if is_same else ["tokenizer.source gives another tokenizer than it did"]

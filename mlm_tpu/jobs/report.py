@@ -42,7 +42,7 @@ def write_overview(job: Job, plan: dict[str, Any], account: list[str]) -> None:
     inputs = job.objective.sizes(np.arange(len(histogram)))[0]
     overview = {key: plan[key] for key in ("buckets", "fill", "steps", "parameters")}
     overview |= {"input_lengths": np.bincount(inputs, histogram).round().tolist(), "account": account}
-    storage.write_json(job.run.overview, overview | {"unigram_entropy": job.train_records.unigram_entropy()})
+    storage.write_json(job.run.overview, overview | {"unigram_entropy": job.train_records.unigram_entropy})
 
 
 def write_report(location: str) -> storage.Location:

@@ -65,7 +65,7 @@ class _Training:
             progress.say(f"The run has already ended, at step {self.position.step:,}. Its model is in {run.hf}")
             return summary
         plan = plan_of(job, jax.device_count())
-        require_kernel_lengths(self.config.model, plan["buckets"])
+        require_kernel_lengths(self.config.model, plan["buckets"])  # Before the validation step compiles.
         plan["attention"] = describe_attention(self.config.model, self.setup.placement, plan["buckets"])
         described = [*account(job), *describe_plan(plan)]
         progress.say("\n".join(described))
@@ -142,7 +142,7 @@ class _Training:
             score = validation.run(weights)
             summary |= {"validation_loss": score.loss, "validation_accuracy": score.accuracy}
             progress.say("\n".join(["", *self._samples(validation, score)]))
-            entropy = summary["unigram_entropy"] = job.train_records.unigram_entropy()
+            entropy = summary["unigram_entropy"] = job.train_records.unigram_entropy
             progress.say(f"Validation {score}; the corpus's unigram entropy is {entropy:.4f}")
         if test := self._evaluation("test"):
             score = test.run(weights)

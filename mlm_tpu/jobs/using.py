@@ -11,6 +11,7 @@ import numpy as np
 
 from mlm_tpu import progress, storage
 from mlm_tpu.config.loading import load_config
+from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.corpus.cache import Cache
 from mlm_tpu.corpus.formats.reading import Reading
 from mlm_tpu.corpus.tokenizer import Tokenizer
@@ -24,21 +25,7 @@ from mlm_tpu.models.network import Network
 from mlm_tpu.training import devices
 from mlm_tpu.training.checkpoints import Checkpoints
 
-_READING_KEYS = tuple(
-    f"data.{key}"
-    for key in (
-        "format",
-        "unit",
-        "column",
-        "join",
-        "header",
-        "delimiter",
-        "encoding",
-        "on_error",
-        "transform",
-        "max_records",
-    )
-)
+_READING_KEYS = [f"data.{key}" for key in ReadingOptions.model_fields if key != "holdout_by"]
 
 
 def load_model(model: str | os.PathLike[str]) -> Model:
@@ -64,9 +51,9 @@ def read_rows(file: str, overrides: Sequence[str]) -> tuple[list[str], list[str]
     for override in overrides:
         if override.partition("=")[0] not in _READING_KEYS:
             raise UserError(f"{override} has no effect here.\nSet only: {', '.join(_READING_KEYS)}.")
-    [corpus] = corpora_of(
-        load_config("demo", [*overrides, f"data.train={json.dumps(file, ensure_ascii=False)}"]).data, "train", "FILE"
-    )
+    # Any preset would serve: only its reading options count, and those are the defaults.
+    settings = load_config("demo", [*overrides, f"data.train={json.dumps(file, ensure_ascii=False)}"]).data
+    [corpus] = corpora_of(settings, "train", "FILE")
     reading, ids, texts = Reading(corpus.options), [], []
     for row in corpus.rows(corpus.files, reading):
         ids.append(row.label or (reading.where(row.place) if len(corpus.files) > 1 else str(row.place)))

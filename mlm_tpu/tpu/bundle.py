@@ -15,39 +15,10 @@ import yaml
 
 from mlm_tpu.config.presets import PRESETS
 from mlm_tpu.config.schema import Config, LaunchConfig, nest
-from mlm_tpu.corpus import residues
-from mlm_tpu.corpus.files import DEMO
 from mlm_tpu.errors import UserError
+from mlm_tpu.tpu.reach import is_here
 
 _PACKAGE = Path(__file__).parents[1]
-
-
-def require_reachable(config: Config) -> None:
-    """A slice's disks are lost with it, and it cannot see this machine's."""
-    places = [("output_dir", config.output_dir), ("data.cache_dir", config.data.cache_dir)]
-    for split in ("train", "validation", "test"):
-        places += [(f"data.{split}", path) for source in config.data.sources(split) for path in source.paths]
-    for key, place in places:
-        is_data = place == DEMO or re.match(r"hf://\w", place or "")
-        if (
-            place
-            and not re.match(r"gs://[^/]", place)
-            and not (is_data and key not in ("output_dir", "data.cache_dir"))
-        ):
-            raise UserError(f"{key} is {place}, which the workers cannot reach.\nUse gs://bucket/path.")
-    for key, source in (("model.init_from", config.model.init_from), ("tokenizer.source", config.tokenizer.source)):
-        is_sent = key == "tokenizer.source" and _is_here(source)
-        if source and not is_sent and source not in residues.KINDS and not _may_be_on_the_hub(source):
-            raise UserError(f"{key} is {source}, which the workers cannot reach.\nCheck it, or use a name on the Hub.")
-
-
-def _is_here(source: str | None) -> bool:
-    return source is not None and source not in residues.KINDS and Path(source).expanduser().exists()
-
-
-def _may_be_on_the_hub(name: str) -> bool:
-    is_a_path = name.endswith((".json", ".txt", ".model")) or Path(name.partition("/")[0]).exists()
-    return not is_a_path and bool(re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name))
 
 
 class Bundle:
@@ -87,7 +58,7 @@ class Bundle:
             return {name: self._sent(name, item) for name, item in value.items()}
         if value and key.endswith(("transform", "collate")):
             return self._hook(key, value)
-        if key == "tokenizer.source" and _is_here(value):
+        if key == "tokenizer.source" and is_here(value):
             path = Path(value).expanduser()
             beside = ("tokenizer_config.json", "vocab.json", f"{path.stem.replace('vocab', 'merges')}.txt")
             files = path.iterdir() if path.is_dir() else [path, *map(path.with_name, beside)]

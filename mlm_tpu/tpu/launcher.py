@@ -12,13 +12,13 @@ from typing import NamedTuple, TypeVar
 from mlm_tpu import progress
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import Interrupted, UserError
-from mlm_tpu.tpu.bundle import Bundle, require_reachable
+from mlm_tpu.tpu.bundle import Bundle
 from mlm_tpu.tpu.gcloud import GcloudError, Resource, run
+from mlm_tpu.tpu.reach import require_reachable
 
 POLL_SECONDS = 15.0
-_MOST_FAILURES = (
-    20  # in a row, of gcloud itself: a new slice's SSH is slow to come up, and so is a woken laptop's network
-)
+# In a row, of gcloud itself: a new slice's SSH is slow to come up, and so is a woken laptop's network.
+_MOST_FAILURES = 20
 _PREEMPTED, _DELETED = ("SUSPENDING", "SUSPENDED"), (None, "DELETING")
 # How a worker ends when the fault is not the run's: saved on SIGTERM, aborted by a lost peer, killed, or rebooted.
 _WORTH_A_RETRY = ("preempted", "75", "134", "137", "143", "lost")
@@ -107,7 +107,6 @@ class Launcher:
 
     def _follow(self, bundle: Bundle) -> str:
         offset, is_first, decode = 0, True, codecs.getincrementaldecoder("utf-8")("replace").decode
-
         is_starting = False  # A start that reached only some workers is made again.
 
         def look() -> Report:

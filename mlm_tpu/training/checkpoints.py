@@ -1,6 +1,7 @@
 """Orbax checkpoints, one folder a step, written while training goes on."""
 
 import logging
+import traceback
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,9 +21,17 @@ from mlm_tpu.training import cluster, memory
 from mlm_tpu.training.step import State
 
 FORMAT = 1
-# Orbax logs tracebacks for a failed write, which is also raised to us and explained.
-logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and "orbax" in record.pathname))
 T = TypeVar("T")
+
+
+def _is_not_orbaxs_traceback(record: logging.LogRecord) -> bool:
+    """A failed write is raised to us and explained. Orbax logs it too, and asyncio does for each other array."""
+    frames = traceback.extract_tb(record.exc_info[2]) if record.exc_info else []
+    return not any("orbax" in frame.filename for frame in frames)
+
+
+logging.getLogger("absl").addFilter(_is_not_orbaxs_traceback)
+logging.getLogger("asyncio").addFilter(_is_not_orbaxs_traceback)
 
 
 class DamagedCheckpoint(UserError):
