@@ -9,10 +9,10 @@ demo: $(VENV)/.installed
 	$(BIN)/mlm-tpu train demo
 
 test: $(VENV)/.installed-dev $(VENV)/transformers4 $(VENV)/tpu
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-fast: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
+import gc
 import os
 import sys
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,21 +17,24 @@ os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false" if version("jaxl
 import hypothesis
 import pytest
 
+import mlm_tpu
 from mlm_tpu.cli.app import main
 from mlm_tpu.corpus import tokenizer_training
 from mlm_tpu.corpus.tokenizer_training import OWN_KIND, Recipe
-from tests.support import sentences, write_lines
+from tests.support import sentences, tiny, write_lines
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Tracing makes much garbage, and each collection would go through all of PyTorch and JAX.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"], os.environ["HF_HOME"] = (
-        str(tmp_path_factory.mktemp("cache")),
-        os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface")),
-    )
+    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +49,19 @@ def tokenizers():
         arch: tokenizer_training.train(sentences(400), Recipe(arch, kind, 330, extra_ids=100 * (arch == "t5")))
         for arch, kind in OWN_KIND.items()
     }
+
+
+@pytest.fixture(scope="session")
+def finished(corpus, tmp_path_factory):
+    """The folder of a tiny run with these overrides, which is trained once. Tests must not change it."""
+
+    @cache
+    def finished(*overrides):
+        folder = tmp_path_factory.mktemp("finished")
+        mlm_tpu.train(tiny(corpus, folder, *overrides))
+        return folder
+
+    return finished
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Corpora, configs and commands that many tests share."""
 
 import json
-import os
 import random
 import subprocess
 import sys
@@ -85,21 +84,18 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def environment(devices=1):
-    return os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
-
-
-def run_command(*arguments, devices=1, status=0, **options):
-    command = [*COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, env=environment(devices), capture_output=True, text=True, timeout=900, **options)
-    assert done.returncode == status, done.stdout + done.stderr
+def run_command(*arguments, **options):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
     return done
 
 
 def assert_close(ours, theirs, tolerance=1e-3, scale=None, name=""):
     """Within `tolerance` of the largest expected value."""
-    theirs = np.asarray(theirs)
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * (scale or abs(theirs).max()), err_msg=name)
+    ours, theirs = np.asarray(ours), np.asarray(theirs)
+    assert ours.shape == theirs.shape, name
+    worst, allowed = abs(ours - theirs).max(), tolerance * (scale or abs(theirs).max())
+    assert worst <= allowed, f"{name} is off by {worst}, and may be by {allowed}"
 
 
 def shared_data(name):

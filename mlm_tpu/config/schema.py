@@ -38,7 +38,7 @@ class ModelConfig(Section):
     global_attn_every_n_layers: Size = 3
     attention: Literal["auto", "xla", "splash"] = "auto"
     remat: Literal["auto", "none", "matmuls", "full"] = "auto"
-    scan: bool = True
+    scan: Literal["auto"] | bool = "auto"
 
     @property
     def attention_rate(self) -> float:

@@ -46,8 +46,11 @@ def attend(
     scores = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
     if scope.bias is not None:
         scores += scope.bias
-    weights = jax.nn.softmax(jnp.where(scope.mask()[:, None], scores, _EXCLUDED))
-    return jnp.einsum("bhqk,bhkd->bhqd", dropout.of_attention(weights.astype(value.dtype)), value)
+    # Adding the mask, and dividing after the matmul, each spare both passes a trip through all the scores.
+    scores += jnp.where(scope.mask()[:, None], 0, _EXCLUDED)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(axis=-1, keepdims=True))
+    total = jnp.einsum("bhqk,bhkd->bhqd", dropout.of_attention(weights.astype(value.dtype)), value)
+    return (total / weights.sum(axis=-1, keepdims=True)).astype(value.dtype)
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,15 @@ import jax.numpy as jnp
 from mlm_tpu.config.schema import Config, ModelConfig
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.layers import Compute
+from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.models.splash import TILE, Splash
 from mlm_tpu.training.mesh import Placement
 
 _SHORTEST_WORTH_THE_KERNEL = 256  # It starts once for each row and head, which at 128 costs more than it saves.
+_MOST_UNROLLED = 6  # On a CPU, the copies that `scan` makes take a fifth of a step, and so few layers compile as fast.
 
 
-def compute_for(config: Config, placement: Placement) -> Compute:
+def compute_for(spec: ModelSpec, config: Config, placement: Placement) -> Compute:
     model, on_cpu = config.model, placement.platform == "cpu"
     precision, remat = config.train.precision, model.remat
     return Compute(
@@ -19,7 +21,7 @@ def compute_for(config: Config, placement: Placement) -> Compute:
         pin_rows=placement.pin_rows if config.mesh.fsdp * config.mesh.tensor > 1 else None,
         splash=_splash(model, placement),
         remat=("none" if on_cpu else "matmuls") if remat == "auto" else remat,
-        scan=model.scan,
+        scan=not (on_cpu and spec.layers <= _MOST_UNROLLED) if model.scan == "auto" else model.scan,
     )
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -31,13 +32,11 @@ class Metrics:
     """
 
     def __init__(self, path: Location, tensorboard: Location, step: int) -> None:
-        from tensorboardX import SummaryWriter
-
         self._path, self._tensorboard = path, tensorboard
         self._lines = [line for line in read_metrics(path) if line["step"] <= step]
         self._rewrite()
         self._events = tensorboard if isinstance(tensorboard, Path) else Path(tempfile.mkdtemp())
-        self._board = SummaryWriter(str(self._events), purge_step=step + 1, filename_suffix=f".{step}")
+        self._board = _summary_writer()(str(self._events), purge_step=step + 1, filename_suffix=f".{step}")
 
     def record(self, step: int, split: str, figures: dict[str, float]) -> None:
         finite = {name: value for name, value in figures.items() if math.isfinite(value)}
@@ -71,3 +70,15 @@ class Metrics:
     def _rewrite(self) -> None:
         storage.write_text(self._path, "".join(json.dumps(line) + "\n" for line in self._lines))
         self._rewritten = time.monotonic()
+
+
+def _summary_writer() -> Any:
+    """Where PyTorch is installed, as in Colab, tensorboardX would take seconds to import it for an annotation."""
+    modules: dict[str, Any] = sys.modules
+    is_hidden = modules.setdefault("torch", None) is None
+    try:
+        from tensorboardX import SummaryWriter
+    finally:
+        if is_hidden:
+            del modules["torch"]
+    return SummaryWriter

@@ -32,7 +32,7 @@ class Setup:
         require_divisible(spec, config.mesh)
         self.config, self.placement = config, Placement(devices, config.mesh)
         self.limit = limit or min(cluster.gather(memory.device_limit))  # One figure, so that all hosts compile alike.
-        self.network = Network(spec, compute_for(config, self.placement))
+        self.network = Network(spec, compute_for(spec, config, self.placement))
         model, optimizer, shards = config.model, Optimizer(config.optimizer), self.placement.row_shards
         self.learner = Learner(self.network, optimizer, model.dropout, model.attention_rate, config.seed, shards)
         self.weight_shapes: Weights = self.placement.shaped(self.network.shapes, self.network.shapes)

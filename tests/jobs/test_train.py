@@ -29,11 +29,9 @@ def run(request, corpus, tmp_path_factory):
     return folder, mlm_tpu.train(config()), config
 
 
-@pytest.fixture(scope="module")
-def bert(corpus, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plain")
-    mlm_tpu.train(tiny(corpus, folder))
-    return folder
+@pytest.fixture
+def bert(finished):
+    return finished()
 
 
 @pytest.fixture

@@ -1,31 +1,32 @@
 import pytest
 
-import mlm_tpu
-from tests.support import TINY, tiny_arguments
+from tests.support import tiny_arguments
 
 # Long enough for a signal to land in the middle. Without dropout, so that layouts can be compared.
 STEPS = 40
+SAVE_AT_THE_END = "train.save_every=1000", "train.eval_every=1000"  # A save costs more than all the steps.
+_OWN = {
+    "bert": ["optimizer.lr=1e-3"],
+    # Rounding can put a ReLU on the other side of its kink, and then two runs part for a reason of no interest.
+    "t5": ["model.arch=t5", "model.feed_forward_proj=gated-gelu", "batch.buckets=[64]"],
+}
 
 
-@pytest.fixture(scope="session", params=["bert", "t5"])
+def _overrides(arch):
+    return *_OWN[arch], f"train.steps={STEPS}", "train.eval_every=20", "train.save_every=10"
+
+
+@pytest.fixture(params=list(_OWN))
 def arch(request):
     return request.param
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def arguments(arch, corpus):
-    def arguments(folder, *overrides):
-        # Rounding can put a ReLU on the other side of its kink, and then two runs part for a reason of no interest.
-        own = ["optimizer.lr=1e-3"] if arch == "bert" else ["optimizer.lr=1e-2", "model.feed_forward_proj=gated-gelu"]
-        common = f"model.arch={arch}", *own, f"train.steps={STEPS}", "train.eval_every=20", "train.save_every=10"
-        return tiny_arguments(corpus, folder, *common, *overrides)
-
-    return arguments
+    return lambda folder, *overrides: tiny_arguments(corpus, folder, *_overrides(arch), *overrides)
 
 
-@pytest.fixture(scope="session")
-def undisturbed(arguments, tmp_path_factory):
+@pytest.fixture
+def undisturbed(arch, finished):
     """The folder of a run on one device that nothing stopped."""
-    folder = tmp_path_factory.mktemp("undisturbed")
-    mlm_tpu.train(mlm_tpu.load_config(TINY, arguments(folder)[1:]))
-    return folder
+    return finished(*_overrides(arch), "train.save_every=1000")

@@ -17,11 +17,9 @@ from tests.support import contents, losses, metrics, tiny, tiny_arguments
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def whole(corpus, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("whole")
-    mlm_tpu.train(tiny(corpus, folder))
-    return folder
+@pytest.fixture
+def whole(finished):
+    return finished()
 
 
 @pytest.fixture

@@ -1,12 +1,13 @@
 import json
-import sys
 from types import SimpleNamespace
 
 import pytest
 from jax._src import hardware_utils
 
 from mlm_tpu.training import cluster
-from tests.pod.processes import train
+from tests.pod import patches
+from tests.pod.conftest import SAVE_AT_THE_END
+from tests.pod.processes import run
 from tests.support import sentences, tiny_arguments, write_lines
 
 
@@ -23,30 +24,16 @@ from tests.support import sentences, tiny_arguments, write_lines
 def test_hosts_that_disagree_all_stop_before_the_first_step(corpus, tmp_path, override, message):
     write_lines(tmp_path / "other.txt", sentences(400, seed=1))
     own = {1: [override.format(tmp=tmp_path)]}
-    for output in train(tiny_arguments(corpus, tmp_path / "run"), 2, 2, hosts=2, own=own):
+    for output in run(tiny_arguments(corpus, tmp_path / "run"), 2, 2, hosts=2, own=own, patches=[patches.impatient]):
         assert message in output
         assert "Compiling" not in output
-
-
-WATCHED = """
-import sys, time
-from mlm_tpu.batching.loader import Loader
-from mlm_tpu.cli.app import main
-from mlm_tpu.corpus import building, tokenizer_training
-from mlm_tpu.training import cluster
-
-cluster.HEARTBEAT_SECONDS, building.LEAST_CHARACTERS = 10, 5000
-read, sample = Loader.read, tokenizer_training.sample
-Loader.read = lambda self, plan: sys.stderr.write(f"\\nread {plan.examples.tolist()}\\n") and read(self, plan)
-tokenizer_training.sample = lambda *arguments: time.sleep(12) or sample(*arguments)
-main()
-"""
 
 
 @pytest.mark.slow
 def test_hosts_wait_visibly_share_the_tokenizing_and_read_disjoint_rows(corpus, tmp_path):
     arguments = tiny_arguments(corpus, tmp_path, "data.holdout=0", "train.epochs=1", "data.overlong=truncate")
-    outputs = train(arguments, hosts=2, program=[sys.executable, "-c", WATCHED])
+    watched = patches.impatient, patches.slow_tokenizer, patches.small_shards, patches.print_examples_read
+    outputs = run([*arguments, *SAVE_AT_THE_END], hosts=2, patches=watched)
     assert "Waiting for the first host to build the tokenizer" in outputs[1]
     assert all(f"Tokenizing data.train, share {host + 1} of 2" in outputs[host] for host in (0, 1))
     first, second = ([json.loads(line[5:]) for line in out.splitlines() if line.startswith("read ")] for out in outputs)

@@ -1,0 +1,72 @@
+"""Changes to a host's process, so that a test can watch it or catch it at a certain moment."""
+
+import sys
+import time
+
+from mlm_tpu.batching.loader import Loader
+from mlm_tpu.corpus import building, tokenizer_training
+from mlm_tpu.jobs import hosts
+from mlm_tpu.training import cluster
+from mlm_tpu.training.programs import Programs
+
+
+def _before(owner, name, action):
+    original = getattr(owner, name)
+
+    def patched(*arguments):
+        action(*arguments)
+        return original(*arguments)
+
+    setattr(owner, name, patched)
+
+
+def slow_steps():
+    """A tiny model's run is over in a blink, too soon for a signal to land in it."""
+    _before(Programs, "__call__", lambda *_: time.sleep(0.1))
+
+
+def hang_after_step_13():
+    def hang(programs, carried, batch):
+        if getattr(carried, "step", 0) == 13:
+            time.sleep(600)
+
+    _before(Programs, "__call__", hang)
+
+
+def hang_before_step_30_is_whole():
+    """With its arrays on the disk, in a draft that Orbax has yet to rename."""
+    from orbax.checkpoint._src.path import atomicity
+
+    finalize = atomicity.AtomicRenameTemporaryPath.finalize
+
+    async def hang(path, *arguments, **options):
+        if path.get_final().name == "30":
+            print("Hanging in a save", flush=True)
+            time.sleep(600)
+        await finalize(path, *arguments, **options)
+
+    atomicity.AtomicRenameTemporaryPath.finalize = hang
+
+
+def impatient():
+    cluster.HEARTBEAT_SECONDS, hosts._SHARING_SECONDS = 10, 1
+
+
+def slow_tokenizer():
+    """It outlasts an impatient host's heartbeat."""
+    _before(tokenizer_training, "sample", lambda *_: time.sleep(12))
+
+
+def small_shards():
+    building.LEAST_CHARACTERS = 5000
+
+
+def print_examples_read():
+    _before(Loader, "read", lambda _, plan: sys.stderr.write(f"\nread {plan.examples.tolist()}\n"))
+
+
+def flat_buckets():
+    """Orbax asks a gRPC service, which the emulator lacks, whether a bucket has real folders."""
+    from orbax.checkpoint._src.path import gcs_utils
+
+    gcs_utils.is_hierarchical_namespace_enabled = lambda _: False
