@@ -24,6 +24,8 @@ from mlm_tpu.objectives.span_corruption import SpanCorruption
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.yaml"
 COMMAND = [sys.executable, "-m", "mlm_tpu"]
+# In a tiny run, a program or a save costs more than all the steps.
+ONE_BUCKET, SAVE_AT_THE_END = "batch.buckets=[64]", ("train.save_every=1000", "train.eval_every=1000")
 
 _SLOTS = [
     ["The", "One", "Every", "That"],

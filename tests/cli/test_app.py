@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from mlm_tpu.config.presets import PRESETS
-from tests.support import COMMAND, contents, run_command, sentences, tiny_arguments, write_lines
+from tests.support import COMMAND, SAVE_AT_THE_END, contents, run_command, sentences, tiny_arguments, write_lines
 
 
 def test_records_are_printed_as_read(command, tmp_path):
@@ -84,7 +84,9 @@ assert not {{"jax", "torch", "transformers"}} & set(sys.modules)
 
 @pytest.mark.slow
 def test_the_log_names_devices_and_phases_in_plain_lines(corpus, tmp_path):
-    done = run_command("train", *tiny_arguments(corpus, tmp_path / "run", f"data.cache_dir={tmp_path}"))
+    done = run_command(
+        "train", *tiny_arguments(corpus, tmp_path / "run", f"data.cache_dir={tmp_path}", *SAVE_AT_THE_END)
+    )
     assert done.stdout.startswith("Devices: 1 x cpu\n")
     for phase in ("Training a wordpiece tokenizer", "Tokenizing data.train", "bucket 2 of 2", "step 12 of 12"):
         assert phase in done.stdout
@@ -95,7 +97,7 @@ def test_the_log_names_devices_and_phases_in_plain_lines(corpus, tmp_path):
 @pytest.mark.slow
 def test_a_terminal_gets_a_live_bar(corpus, tmp_path):
     ours, theirs = pty.openpty()
-    arguments = [*COMMAND, "train", *tiny_arguments(corpus, tmp_path)]
+    arguments = [*COMMAND, "train", *tiny_arguments(corpus, tmp_path, *SAVE_AT_THE_END)]
     with subprocess.Popen(arguments, stdout=theirs, env=os.environ | {"TERM": "xterm"}) as process:
         os.close(theirs)
         shown = b""

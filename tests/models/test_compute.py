@@ -28,7 +28,7 @@ from tests.support import assert_close, loader_of, sentences
 )
 def test_the_splash_kernel_gives_xlas_result_and_gradients(length, reach):
     rng = np.random.default_rng(0)
-    *heads, cotangent = rng.normal(0, 0.5, (4, 2, 2, length, 64)).astype(np.float32)
+    *heads, cotangent = rng.normal(0, 0.5, (4, 2, 2, length, 16)).astype(np.float32)
     segments = np.sort(rng.integers(1, 4, (2, length), np.int32)) * (np.arange(length) < length - 9)
 
     def results(splash):

@@ -5,8 +5,7 @@ import sys
 import pytest
 
 from tests.isolation import isolated
-from tests.pod.conftest import SAVE_AT_THE_END
-from tests.support import ROOT, contents, losses
+from tests.support import ROOT, SAVE_AT_THE_END, contents, losses
 
 
 @pytest.mark.slow

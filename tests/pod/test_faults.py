@@ -12,7 +12,7 @@ from mlm_tpu.jobs.export import export
 from mlm_tpu.training import faults, memory
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.step import Learner
-from tests.support import contents, losses, metrics, tiny, tiny_arguments
+from tests.support import ONE_BUCKET, contents, losses, metrics, tiny, tiny_arguments
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +41,7 @@ def test_a_non_finite_step_is_skipped_and_a_run_of_them_stops_training(corpus, t
 
     monkeypatch.setattr(Learner, "train_step", train_step)
     with pytest.raises(UserError, match="The last 10 steps had no finite gradient, so training stops at step 18"):
-        mlm_tpu.train(tiny(corpus, tmp_path, "train.steps=99", "train.save_every=2", "train.eval_every=1"))
+        mlm_tpu.train(tiny(corpus, tmp_path, "train.steps=99", "train.save_every=2", "train.eval_every=1", ONE_BUCKET))
     assert [line["step"] for line in metrics(tmp_path) if line["loss"] is None] == [3, *range(9, 18)]
     assert [line["skipped_steps"] for line in metrics(tmp_path)][:9] == [0, 0, 1, 1, 1, 1, 1, 1, 2]
     validation = losses(tmp_path, "validation")
@@ -49,7 +49,7 @@ def test_a_non_finite_step_is_skipped_and_a_run_of_them_stops_training(corpus, t
     assert Checkpoints(tmp_path / "checkpoints").steps()[-1] == 8
 
     monkeypatch.undo()
-    assert mlm_tpu.train(tiny(corpus, tmp_path, "optimizer.lr=1e-3"))["skipped_steps"] == 1
+    assert mlm_tpu.train(tiny(corpus, tmp_path, "optimizer.lr=1e-3", ONE_BUCKET))["skipped_steps"] == 1
 
 
 def largest_file(folder):

@@ -6,9 +6,8 @@ from jax._src import hardware_utils
 
 from mlm_tpu.training import cluster
 from tests.pod import patches
-from tests.pod.conftest import SAVE_AT_THE_END
 from tests.pod.processes import run
-from tests.support import sentences, tiny_arguments, write_lines
+from tests.support import SAVE_AT_THE_END, sentences, tiny_arguments, write_lines
 
 
 @pytest.mark.slow
@@ -31,7 +30,9 @@ def test_hosts_that_disagree_all_stop_before_the_first_step(corpus, tmp_path, ov
 
 @pytest.mark.slow
 def test_hosts_wait_visibly_share_the_tokenizing_and_read_disjoint_rows(corpus, tmp_path):
-    arguments = tiny_arguments(corpus, tmp_path, "data.holdout=0", "train.epochs=1", "data.overlong=truncate")
+    arguments = tiny_arguments(
+        corpus, tmp_path, "data.holdout=0", "train.epochs=1", "data.overlong=truncate", "batch.tokens=1280"
+    )
     watched = patches.impatient, patches.slow_tokenizer, patches.small_shards, patches.print_examples_read
     outputs = run([*arguments, *SAVE_AT_THE_END], hosts=2, patches=watched)
     assert "Waiting for the first host to build the tokenizer" in outputs[1]

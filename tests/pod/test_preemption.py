@@ -3,13 +3,13 @@ import signal
 import pytest
 
 from tests.pod import patches
-from tests.pod.conftest import SAVE_AT_THE_END, STEPS
+from tests.pod.conftest import STEPS
 from tests.pod.processes import Pod, run
-from tests.support import contents, losses, metrics
+from tests.support import ONE_BUCKET, SAVE_AT_THE_END, contents, losses, metrics
 
 pytestmark = pytest.mark.slow
 bert_alone = pytest.mark.parametrize("arch", ["bert"], indirect=True)
-SLOWED, ONE_BUCKET = [patches.slow_steps], "batch.buckets=[64]"
+SLOWED = [patches.slow_steps]
 
 
 def saved(folder):
