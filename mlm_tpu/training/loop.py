@@ -52,8 +52,8 @@ class Loop:
         with request.listening(), closing(self.profiler):
             try:
                 state, interrupted = self._steps(state, request)
-            except UserError:
-                self.checkpoints.wait()  # The last good one may still be on its way.
+            except (UserError, OSError):
+                self.checkpoints.wait()  # The last good one may still be on its way, or be what filled the disk.
                 raise
             with progress.phase("Finishing the checkpoint"):
                 self.checkpoints.wait()

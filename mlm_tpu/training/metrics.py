@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from mlm_tpu import storage
 from mlm_tpu.storage import Location
+from mlm_tpu.training.events import Events
 
 Line = dict[str, Any]
 _UPLOAD_SECONDS = 60
@@ -36,12 +36,11 @@ class Metrics:
         self._lines = [line for line in read_metrics(path) if line["step"] <= step]
         self._rewrite()
         self._events = tensorboard if isinstance(tensorboard, Path) else Path(tempfile.mkdtemp())
-        self._board = _summary_writer()(str(self._events), purge_step=step + 1, filename_suffix=f".{step}")
+        self._board = Events(self._events, step)
 
     def record(self, step: int, split: str, figures: dict[str, float]) -> None:
         finite = {name: value for name, value in figures.items() if math.isfinite(value)}
-        for name, value in finite.items():
-            self._board.add_scalar(f"{split}/{name}", value, step)
+        self._board.record(step, {f"{split}/{name}": value for name, value in finite.items()})
         if split == "test":  # Evaluated after the last checkpoint, and so perhaps for a second time.
             self._lines = [old for old in self._lines if (old["step"], old["split"]) != (step, split)]
             self._rewrite()
@@ -54,7 +53,6 @@ class Metrics:
 
     def flush(self) -> None:
         """Before a checkpoint: the steps up to it will not be logged again."""
-        self._board.flush()
         if isinstance(self._path, Path):
             storage.sync(self._path)
         else:
@@ -62,7 +60,6 @@ class Metrics:
             storage.copy_files(self._events, self._tensorboard)
 
     def close(self) -> None:
-        self._board.close()
         if storage.is_remote(self._path):
             self.flush()
             shutil.rmtree(self._events)
@@ -70,15 +67,3 @@ class Metrics:
     def _rewrite(self) -> None:
         storage.write_text(self._path, "".join(json.dumps(line) + "\n" for line in self._lines))
         self._rewritten = time.monotonic()
-
-
-def _summary_writer() -> Any:
-    """Where PyTorch is installed, as in Colab, tensorboardX would take seconds to import it for an annotation."""
-    modules: dict[str, Any] = sys.modules
-    is_hidden = modules.setdefault("torch", None) is None
-    try:
-        from tensorboardX import SummaryWriter
-    finally:
-        if is_hidden:
-            del modules["torch"]
-    return SummaryWriter

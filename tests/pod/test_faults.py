@@ -1,3 +1,4 @@
+import errno
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from mlm_tpu import UserError
 from mlm_tpu.jobs.export import export
 from mlm_tpu.training import faults, memory
 from mlm_tpu.training.checkpoints import Checkpoints
+from mlm_tpu.training.metrics import Metrics
 from mlm_tpu.training.step import Learner
 from tests.support import ONE_BUCKET, contents, losses, metrics, tiny, tiny_arguments
 
@@ -121,6 +123,20 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_usable(stopped, corpus, tmp_
     assert "Traceback" not in done.stderr
     assert contents(after / "checkpoints") == contents(stopped / "checkpoints")
     assert mlm_tpu.train(tiny(corpus, after, "train.steps=20"))["steps"] == 20
+
+
+def test_a_log_that_meets_the_full_disk_first_lets_the_checkpoint_end(stopped, corpus, monkeypatch):
+    record = Metrics.record
+
+    def record_until_full(self, step, *arguments):
+        if step > 16:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        record(self, step, *arguments)
+
+    monkeypatch.setattr(Metrics, "record", record_until_full)
+    with pytest.raises(OSError, match="No space left"):
+        mlm_tpu.train(tiny(corpus, stopped, "train.steps=20"))
+    assert Checkpoints(stopped / "checkpoints").steps()[-1] == 16
 
 
 @pytest.mark.parametrize("limit", [100_000, 1_000_000], ids=["for the weights", "for the step"])
