@@ -61,7 +61,7 @@ def _overlong(job: Job, records: Records) -> str:
         "truncate": f"truncated, which cuts {excess.sum():,} tokens",
         "split": "split, which cuts no token",
     }[job.overlong]
-    return f"; {np.count_nonzero(excess):,} longer than {longest} tokens are {fate}"
+    return f"; {np.count_nonzero(excess):,} longer than {longest} tokens are {fate}" if excess.any() else ""
 
 
 def length_histogram(job: Job) -> Iterator[str]:
@@ -92,5 +92,7 @@ def warn_about_data(job: Job) -> None:
     if validation is None and data.holdout:
         unit = "value to hold out by" if data.holdout_by else "distinct record"
         progress.warn(f"The corpus has only one {unit}, so it trains without validation.")
+    if validation and data.holdout_by and not data.validation and len(validation) > len(job.train_records):
+        progress.warn("The held-out groups have more records than are left to train on. Change data.holdout_by.")
     if validation and data.validation and (seen := np.isin(validation.store.hashes, store.hashes).sum()):
         progress.warn(f"{seen:,} of {len(validation):,} validation records are in data.train too.")

@@ -86,3 +86,4 @@ def write_results(output: Path, ids: list[str], name: str, values: np.ndarray) -
     else:
         written.writelines(f"{line}\n".encode() for line in as_lines(ids, name, values))
     storage.write_bytes(output, written.getvalue())
+    progress.say(f"The {name}s of {len(ids):,} row(s) are in {output}")

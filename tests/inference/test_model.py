@@ -104,7 +104,7 @@ def test_the_commands_keep_every_row_with_its_id(folders, esm, command, tmp_path
     assert [line["score"] for line in lines[1:]] == [None, pytest.approx(esm.score("MK")[0])]
     table = write_lines(tmp_path / "a.csv", ["sequence", "MK", '""', "MK"])
     assert command("score", folders["esm"], table).out.splitlines()[1] == '{"id": "3", "score": null}'
-    command("embed", folders["esm"], file, "-o", tmp_path / "a.npz")
+    assert "embeddings of 3 row(s) are in" in command("embed", folders["esm"], file, "-o", tmp_path / "a.npz").err
     stored = np.load(tmp_path / "a.npz")
     assert stored["ids"].tolist() == ["long", "empty", "short"]
     np.testing.assert_allclose(stored["embeddings"], esm.embed(["MKVLA" * 9, "", "MK"]), atol=1e-5)

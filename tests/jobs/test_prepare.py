@@ -34,6 +34,13 @@ def test_records_that_do_not_suit_the_tokenizer_get_a_warning(tmp_path, capsys, 
     assert warning in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("holdout", "is_warned"), [(0.3, False), (0.7, True)])
+def test_holding_out_most_of_the_records_gets_a_warning(tmp_path, capsys, holdout, is_warned):
+    table = write_lines(tmp_path / "a.csv", ["donor,sequence", "1,MK", "2,MKV", "3,MKVL"])
+    prepare(tiny(table, tmp_path, "data.holdout_by=donor", f"data.holdout={holdout}", "tokenizer.source=protein"))
+    assert ("more records than are left to train on" in capsys.readouterr().err) == is_warned
+
+
 def test_editing_a_transform_rebuilds_the_store(tmp_path):
     corpus, lengths = write_lines(tmp_path / "a.txt", ["MKV"]), []
     for factor in (1, 2):
