@@ -4,6 +4,7 @@ import ctypes
 import platform
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.storage import Location
@@ -48,5 +49,9 @@ def describe() -> str:
 
 def keep_programs(folder: Location) -> None:
     """Compiled programs are kept for the next start, unless the user has told JAX where to keep them."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    if jax.default_backend() == "cpu" and jax.process_count() > 1:
+        # With jax 0.12, CPU processes that start from a warm cache wait for one another for ever in the first step.
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
+    elif jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(folder))

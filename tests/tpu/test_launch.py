@@ -194,7 +194,9 @@ def test_the_real_gcloud_parses_every_command(tmp_path):
 
 
 @pytest.mark.slow
-def test_local_processes_train_together(corpus, tmp_path):
+def test_local_processes_train_together_without_the_cache_that_would_hang_them(corpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "programs"))
     arguments = tiny_arguments(corpus, tmp_path, ONE_BUCKET, "train.steps=2", "data.holdout=0")
     assert run_command("launch", *arguments, "--local", 2).stdout.count("Devices: 2 x cpu on 2 hosts") == 1
     assert len(losses(tmp_path)) == 2
+    assert not list(tmp_path.glob("programs/*"))
