@@ -1,0 +1,47 @@
+"""A program that was written against a release keeps working."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.released.interface import interface
+
+RELEASES = sorted(Path(__file__).parent.glob("*.json"))
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda file: file.stem)
+
+
+def released_and_current(release, part):
+    return json.loads(release.read_text())[part], interface()[part]
+
+
+@each_release
+def test_every_released_command_and_flag_is_unchanged(release):
+    released, current = released_and_current(release, "commands")
+    assert {name: current.get(name) for name in released} == released
+
+
+@each_release
+def test_every_released_python_name_takes_its_released_arguments(release):
+    released, current = released_and_current(release, "python")
+    assert {name: current[name][: len(arguments)] for name, arguments in released.items()} == released
+
+
+@each_release
+def test_every_released_config_key_keeps_its_default_and_takes_its_released_values(release):
+    released, current = released_and_current(release, "config")
+    for key, text in released.items():
+        before, now = json.loads(text), json.loads(current[key])
+        assert now.get("default") == before.get("default"), key
+        assert accepted_values(now) >= accepted_values(before), key
+
+
+def accepted_values(schema):
+    """One entry for each type, or each choice, that the key takes."""
+    entries = set()
+    for option in schema.get("anyOf", [schema]):
+        if "enum" in option or "const" in option:
+            entries.update(option.get("enum") or [option["const"]])
+        else:
+            entries.add(json.dumps({name: value for name, value in option.items() if name != "default"}))
+    return entries
