@@ -1,0 +1,67 @@
+"""Every architecture, optimizer, packing and sampler gives the numbers that its release gave."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import mlm_tpu
+from tests.stored import variants
+
+CONFIG_FILES = sorted(Path(__file__).parent.glob("*-variants/*.yaml"))
+
+
+@pytest.fixture(params=CONFIG_FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def config_file(request, tmp_path, monkeypatch):
+    variants.copy_inputs(request.param, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return request.param
+
+
+@pytest.fixture
+def expected(config_file):
+    return json.loads(config_file.with_suffix(".json").read_text())
+
+
+def unpack(config_file, folder=""):
+    with tarfile.open(config_file.with_suffix(".tar.xz")) as archive:
+        members = [member for member in archive if member.name.startswith(folder)]
+        archive.extractall(members=members, filter="data")
+
+
+def assert_same_metrics(lines, expected_lines):
+    assert len(lines) == len(expected_lines)
+    for line, expected_line in zip(lines, expected_lines, strict=True):
+        released = {name: line[name] for name in expected_line}
+        assert released == pytest.approx(expected_line, rel=2e-5)
+
+
+def test_a_new_run_has_the_released_batches(config_file, expected):
+    assert variants.batch_digests(mlm_tpu.load_config("my.yaml")) == expected["batches"]
+
+
+@pytest.mark.slow
+def test_a_stored_run_resumes_twice_with_the_released_metrics(config_file, expected):
+    unpack(config_file)
+    stored = json.loads(Path("run/run.json").read_text())
+    first_step = stored["config"]["train.steps"]
+
+    variants.train_until(first_step + variants.EXTRA_STEPS // 2)
+    summary = variants.train_until(first_step + variants.EXTRA_STEPS)
+
+    assert_same_metrics(variants.logged_metrics(Path("run")), expected["metrics"])
+    assert_same_metrics([summary], [expected["summary"]])
+    rewritten = json.loads(Path("run/run.json").read_text())
+    for key in ("format", "schedule", "data", "model", "buckets"):
+        assert rewritten[key] == stored[key], key
+
+
+@pytest.mark.slow
+def test_a_seed_gives_the_released_initial_weights(config_file, expected):
+    if variants.library_versions() != expected["versions"]:
+        pytest.skip(f"needs {expected['versions']}, since other versions draw other weights")
+    unpack(config_file, "cache")
+    variants.train_until(2)
+    [*_, last_line] = (line for line in variants.logged_metrics(Path("run")) if line["split"] == "train")
+    assert_same_metrics([last_line], [next(line for line in expected["metrics"] if line["step"] == 2)])
