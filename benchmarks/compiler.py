@@ -18,7 +18,7 @@ from mlm_tpu.batching.packing import Bucket
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tpu.chips import Slice
 from mlm_tpu.tpu.compiler import described_devices
-from mlm_tpu.training.setup import Setup
+from mlm_tpu.training.trainer import Setup
 
 CHIP, VOCABULARY, BUCKET = Slice.named("v5e-1"), 30522, Bucket(length=512, targets=80, rows=16)
 SETTINGS = [["model.scan=false", "model.remat=none"], [], ["model.remat=full"]]

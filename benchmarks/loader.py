@@ -13,10 +13,10 @@ import mlm_tpu
 from benchmarks.corpora import BERT_TOKENIZER, wikitext
 from mlm_tpu import storage
 from mlm_tpu.batching.loader import Loader
-from mlm_tpu.corpus import shards, store
-from mlm_tpu.corpus.holdout import divide
-from mlm_tpu.corpus.store import Records, Store
-from mlm_tpu.jobs.job import Job
+from mlm_tpu.commands.job import Job
+from mlm_tpu.store import shards, token_store
+from mlm_tpu.store.splits import split_store
+from mlm_tpu.store.token_store import Records, TokenStore
 
 RECORDS, HOSTS = 10_000_000, 64
 
@@ -32,7 +32,9 @@ def repeat_store(records: Records, folder: Path) -> None:
     )
     (folder / "shard").write_bytes(shards.serialize(batch, {}))
     names = ["shard"] * -(-RECORDS // len(lengths))
-    storage.write_json(folder / store.INDEX, {"format": store.FORMAT, "shards": names, "tally": {}, "notes": []})
+    storage.write_json(
+        folder / token_store.INDEX, {"format": token_store.FORMAT, "shards": names, "tally": {}, "notes": []}
+    )
 
 
 def rate(loader: Loader, steps: int, hosts: int) -> float:
@@ -66,7 +68,7 @@ def main(folder: Path) -> None:
     print(f"DataCollatorForLanguageModeling: {peer / 1e6:.2f}M tokens/s")
     for tokens, hosts in ((65536, 1), (1048576, HOSTS)):
         began, batch = time.perf_counter(), job.config.batch.model_copy(update={"tokens": tokens})
-        loader = Loader.of(divide(Store(folder), 0.01).train, job.objective, batch, "split", 0)
+        loader = Loader.of(split_store(TokenStore(folder), 0.01).train, job.objective, batch, "split", 0)
         loader.batch(1_000_000, np.arange(tokens // 512 // hosts))
         resumed = time.perf_counter() - began
         ours = rate(loader, loader.schedule.epoch_steps // loader.schedule.deck.windows, hosts)

@@ -5,7 +5,7 @@ import tempfile
 import mlm_tpu
 from benchmarks.corpora import corpus
 from benchmarks.wikitext import pytorch_loss
-from mlm_tpu.jobs.job import Job
+from mlm_tpu.commands.job import Job
 
 ESM2 = "facebook/esm2_t6_8M_UR50D"
 

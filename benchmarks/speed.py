@@ -15,7 +15,7 @@ import mlm_tpu
 from benchmarks.corpora import BERT_TOKENIZER, T5_TOKENIZER, corpus, wikitext
 from benchmarks.sides.work import LENGTH, Work
 from mlm_tpu.batching.packing import Sizes
-from mlm_tpu.jobs.job import Job
+from mlm_tpu.commands.job import Job
 
 FLAX_PYTHON = Path(sys.prefix) / "flax" / "bin" / "python"
 # What mlm_tpu sets for itself on a CPU, given to every side.

@@ -11,9 +11,9 @@ import mlm_tpu
 from benchmarks.corpora import wikitext
 from benchmarks.sides import pytorch
 from benchmarks.sides.work import Work
+from mlm_tpu.commands.job import Job
 from mlm_tpu.config.schema import Config
-from mlm_tpu.jobs.job import Job
-from mlm_tpu.training.devices import keep_freed_memory
+from mlm_tpu.distributed.devices import keep_freed_memory
 
 GOAL = 6.0  # nats, about 0.75 below the unigram entropy
 OUR_STEPS = 200

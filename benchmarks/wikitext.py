@@ -8,8 +8,8 @@ import transformers
 
 import mlm_tpu
 from benchmarks.corpora import BERT_TOKENIZER, T5_TOKENIZER, wikitext
+from mlm_tpu.commands.plan import plan
 from mlm_tpu.config.schema import Config
-from mlm_tpu.jobs.plan import plan
 
 SMALL = ["model.layers=2", "model.width=128", "model.heads=2", "model.ffn=512", "model.dropout=0", "batch.tokens=4096"]
 RUNS = {

@@ -7,11 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mlm_tpu.commands.batches import batches
+    from mlm_tpu.commands.predict import load_model
+    from mlm_tpu.commands.train import train
     from mlm_tpu.config.loading import load_config
     from mlm_tpu.errors import Interrupted, UserError
-    from mlm_tpu.jobs.batches import batches
-    from mlm_tpu.jobs.train import train
-    from mlm_tpu.jobs.using import load_model
 
 __all__ = ["Interrupted", "UserError", "batches", "load_config", "load_model", "train"]
 
@@ -19,10 +19,10 @@ __all__ = ["Interrupted", "UserError", "batches", "load_config", "load_model", "
 _HOMES = {
     "Interrupted": "errors",
     "UserError": "errors",
-    "batches": "jobs.batches",
+    "batches": "commands.batches",
     "load_config": "config.loading",
-    "load_model": "jobs.using",
-    "train": "jobs.train",
+    "load_model": "commands.predict",
+    "train": "commands.train",
 }
 
 

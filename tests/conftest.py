@@ -18,9 +18,10 @@ import hypothesis
 import pytest
 
 import mlm_tpu
+from mlm_tpu.architectures import ARCHITECTURES
 from mlm_tpu.cli.app import main
-from mlm_tpu.corpus import tokenizer_training
-from mlm_tpu.corpus.tokenizer_training import OWN_KIND, Recipe
+from mlm_tpu.tokenization import training
+from mlm_tpu.tokenization.training import TokenizerRecipe
 from tests.support import sentences, tiny, write_lines
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -46,8 +47,10 @@ def corpus(tmp_path_factory):
 def tokenizers():
     """A small trained tokenizer for each architecture."""
     return {
-        arch: tokenizer_training.train(sentences(400), Recipe(arch, kind, 330, extra_ids=100 * (arch == "t5")))
-        for arch, kind in OWN_KIND.items()
+        arch: training.train(
+            sentences(400), TokenizerRecipe(arch, traits.tokenizer_kind, 330, extra_ids=100 * (arch == "t5"))
+        )
+        for arch, traits in ARCHITECTURES.items()
     }
 
 

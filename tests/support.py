@@ -12,14 +12,14 @@ import pytest
 
 import mlm_tpu
 from mlm_tpu.batching.loader import Loader
+from mlm_tpu.cache import Cache
+from mlm_tpu.commands import inspect
 from mlm_tpu.config.schema import BatchConfig, ObjectiveConfig
-from mlm_tpu.corpus.building import Builder
-from mlm_tpu.corpus.cache import Cache
-from mlm_tpu.corpus.records import Corpus
-from mlm_tpu.corpus.store import Records, Store
-from mlm_tpu.jobs import inspect
-from mlm_tpu.objectives.masked_lm import MaskedLM
-from mlm_tpu.objectives.span_corruption import SpanCorruption
+from mlm_tpu.readers.corpus import Corpus
+from mlm_tpu.store.builder import StoreBuilder
+from mlm_tpu.store.token_store import Records, TokenStore
+from mlm_tpu.tasks.masked_lm import MaskedLM
+from mlm_tpu.tasks.span_corruption import SpanCorruption
 
 ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny.yaml"
@@ -60,7 +60,7 @@ def tiny(corpus, folder, *overrides):
 def records_of(lines, tokenizer):
     with tempfile.TemporaryDirectory() as folder:  # A mapped store outlives its files.
         corpus = Corpus("data.train", [write_lines(Path(folder) / "lines.txt", lines)])
-        return Records.whole(Store(Builder(corpus, tokenizer, Cache.at(folder)).folder()))
+        return Records.whole(TokenStore(StoreBuilder(corpus, tokenizer, Cache.at(folder)).folder()))
 
 
 def objective_for(tokenizer, max_length=64, **settings):

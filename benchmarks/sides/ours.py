@@ -9,8 +9,8 @@ import jax.numpy as jnp
 
 import mlm_tpu
 from benchmarks.sides.work import Work, serve
-from mlm_tpu.jobs.plan import plan
-from mlm_tpu.training.metrics import read_metrics
+from mlm_tpu.commands.plan import plan
+from mlm_tpu.tracking.jsonl import read_metrics
 from mlm_tpu.training.programs import compilations
 
 

@@ -4,10 +4,10 @@ from typing import Protocol
 
 import numpy as np
 
-from mlm_tpu.corpus.store import Ints, Records
-from mlm_tpu.objectives.hashing import Keys, Use, below, hashed
-from mlm_tpu.objectives.objective import Tokens
-from mlm_tpu.objectives.ragged import Ragged
+from mlm_tpu.store.token_store import Ints, Records
+from mlm_tpu.tasks.hashing import Keys, Use, below, hashed
+from mlm_tpu.tasks.ragged import Ragged
+from mlm_tpu.tasks.task import Tokens
 
 
 class Examples(Protocol):

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlm_tpu.batching.buckets import choose_buckets
-from mlm_tpu.batching.collating import Collate
-from mlm_tpu.batching.decks import Deck, Mixture
+from mlm_tpu.batching.collate import Collate
 from mlm_tpu.batching.examples import Examples, Pieces, Stream
 from mlm_tpu.batching.packing import Bucket, Sizes
-from mlm_tpu.batching.schedule import Plan, Schedule
+from mlm_tpu.batching.planner import Plan, Schedule
+from mlm_tpu.batching.sampler import Deck, Mixture
 from mlm_tpu.config.schema import BatchConfig
-from mlm_tpu.corpus.store import Ints, Records
-from mlm_tpu.objectives.hashing import Use, hashed
-from mlm_tpu.objectives.objective import IGNORED, Objective
-from mlm_tpu.objectives.ragged import Ragged
+from mlm_tpu.store.token_store import Ints, Records
+from mlm_tpu.tasks.hashing import Use, hashed
+from mlm_tpu.tasks.ragged import Ragged
+from mlm_tpu.tasks.task import IGNORED, Objective
 
 Arrays = dict[str, NDArray[np.int32]]
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlm_tpu.errors import UserError
-from mlm_tpu.objectives.objective import Objective
+from mlm_tpu.tasks.task import Objective
 
 
 @dataclass(frozen=True)

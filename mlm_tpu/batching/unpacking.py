@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlm_tpu.batching.loader import Arrays
-from mlm_tpu.objectives.objective import IGNORED
+from mlm_tpu.tasks.task import IGNORED
 
 
 class Segment(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from mlm_tpu import progress
-from mlm_tpu.cli import launching, using
+from mlm_tpu import console
+from mlm_tpu.cli import launch, predict
 from mlm_tpu.cli.arguments import AsJson, ConfigName, Overrides, SliceName
 from mlm_tpu.config.loading import load_config
 from mlm_tpu.config.presets import PRESETS, preset_text
@@ -24,8 +24,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(using.commands)
-app.add_typer(launching.commands)
+app.add_typer(predict.commands)
+app.add_typer(launch.commands)
 
 
 @app.command()
@@ -36,16 +36,16 @@ def train(
 ) -> None:
     """Tokenize, train or resume, evaluate and export."""
     loaded = load_config(config, overrides or ())
-    from mlm_tpu.jobs.train import train
+    from mlm_tpu.commands.train import train
 
-    with progress.on_stdout():
+    with console.on_stdout():
         train(loaded, restart=restart)
 
 
 @app.command()
 def prepare(config: ConfigName, overrides: Overrides = None) -> None:
     """Make the tokenizer and the token store, without an accelerator."""
-    from mlm_tpu.jobs.prepare import prepare
+    from mlm_tpu.commands.prepare import prepare
 
     print("\n".join(prepare(load_config(config, overrides or ()))))
 
@@ -58,7 +58,7 @@ def inspect(
     count: Annotated[int, typer.Option(min=1, help="How many corrupted examples to show.")] = 5,
 ) -> None:
     """Show corrupted examples as the model sees them."""
-    from mlm_tpu.jobs import inspect
+    from mlm_tpu.commands import inspect
 
     loaded = load_config(config, overrides or ())
     for line in map(json.dumps, inspect.records(loaded)) if records else inspect.examples(loaded, count):
@@ -69,8 +69,8 @@ def inspect(
 def plan(config: ConfigName, overrides: Overrides = None, tpu: SliceName = None, as_json: AsJson = False) -> None:
     """Show the buckets, their fill and the run's length. With --tpu, compile for that slice and show the memory."""
     loaded = load_config(config, overrides or ())
-    from mlm_tpu.jobs.plan import describe_plan, plan
-    from mlm_tpu.training.memory import shortage
+    from mlm_tpu.commands.plan import describe_plan, plan
+    from mlm_tpu.distributed.memory import shortage
 
     figures = plan(loaded, tpu)
     print(json.dumps(figures) if as_json else "\n".join(describe_plan(figures)))
@@ -87,7 +87,7 @@ def evaluate(
 ) -> None:
     """Score the run's latest checkpoint, or model.init_from."""
     loaded = load_config(config, overrides or ())
-    from mlm_tpu.jobs.evaluate import evaluate
+    from mlm_tpu.commands.evaluate import evaluate
 
     figures = evaluate(loaded, split)
     text = "step {step}  {split} loss {loss:.4f}  accuracy {accuracy:.2%}  perplexity {perplexity:.2f}"
@@ -101,7 +101,7 @@ def export(
     step: Annotated[str | None, typer.Option(metavar="N|best", help="Default: the latest.")] = None,
 ) -> None:
     """Write a checkpoint as a Hugging Face folder."""
-    from mlm_tpu.jobs.export import export
+    from mlm_tpu.commands.export import export
 
     print(f"Step {export(run, folder, step)} is in {folder}")
 
@@ -109,7 +109,7 @@ def export(
 @app.command()
 def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A run's output_dir.")]) -> None:
     """Write a run's curves and samples as one HTML page, also while it trains."""
-    from mlm_tpu.jobs.report import write_report
+    from mlm_tpu.commands.report import write_report
 
     print(f"The report is {write_report(run)}")
 
@@ -149,6 +149,6 @@ def _report_unraisable(failure: Any) -> None:
 
 def _fail(message: str, status: int) -> None:
     print(message, file=sys.stderr, flush=True)
-    if cluster := sys.modules.get("mlm_tpu.training.cluster"):  # Never imported just for this: it starts JAX.
+    if cluster := sys.modules.get("mlm_tpu.distributed.cluster"):  # Never imported just for this: it starts JAX.
         cluster.leave(status)
     sys.exit(status)

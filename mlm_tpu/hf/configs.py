@@ -3,10 +3,10 @@
 from typing import Any
 
 from mlm_tpu.config.schema import Arch, ModelConfig
-from mlm_tpu.corpus.tokenizer import Tokenizer
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.layers import ACTIVATIONS
 from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 # Their model type: our architecture, and their class.
 MODEL_TYPES: dict[str, tuple[Arch, str]] = {
@@ -83,12 +83,15 @@ def to_hf_config(spec: ModelSpec, tokenizer: Tokenizer, settings: ModelConfig) -
     if spec.arch == "t5":
         projection = f"gated-{spec.activation.replace('gelu_new', 'gelu')}" if spec.gated else spec.activation
         config |= {"feed_forward_proj": projection, "decoder_start_token_id": spec.pad_id}
-        return config | {"eos_token_id": tokenizer.id("eos_token"), "is_encoder_decoder": True}
-    first, last = tokenizer.id("cls_token"), tokenizer.id("sep_token")
+        return config | {"eos_token_id": tokenizer.special_token_id("eos_token"), "is_encoder_decoder": True}
+    first, last = tokenizer.special_token_id("cls_token"), tokenizer.special_token_id("sep_token")
     config |= {"max_position_embeddings": spec.first_position + spec.max_length}
     config |= {"bos_token_id": first, "eos_token_id": last}
     if spec.arch == "esm":
-        config |= {"mask_token_id": tokenizer.id("mask_token"), "token_dropout": spec.dropped_id is not None}
+        config |= {
+            "mask_token_id": tokenizer.special_token_id("mask_token"),
+            "token_dropout": spec.dropped_id is not None,
+        }
         config |= {"rope_theta": spec.global_rope_theta}
     if spec.arch == "modernbert":
         config |= {"cls_token_id": first, "sep_token_id": last, "classifier_activation": spec.activation}

@@ -4,11 +4,11 @@ from safetensors.numpy import save_file
 
 from mlm_tpu import storage
 from mlm_tpu.config.schema import Config
-from mlm_tpu.corpus.tokenizer import Tokenizer
 from mlm_tpu.hf.configs import to_hf_config
-from mlm_tpu.hf.tables import to_hf
+from mlm_tpu.hf.weight_names import to_hf
 from mlm_tpu.models.network import Network, Weights
 from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 _CARD = """\
 ---

@@ -8,10 +8,10 @@ import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, in which many models ar
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from mlm_tpu import progress, storage
+from mlm_tpu import console, storage
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.hf.configs import MODEL_TYPES, from_hf_config
-from mlm_tpu.hf.tables import from_hf
+from mlm_tpu.hf.weight_names import from_hf
 from mlm_tpu.models.network import Network, Weights
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -79,7 +79,7 @@ class Pretrained:
         )
 
     def _open_weights(self) -> dict[str, safe_open]:
-        with progress.phase(f"Reading {self.source}"):
+        with console.progress_bar(f"Reading {self.source}"):
             paths = [self._fetch(_SINGLE)]
             if paths[0] is None and (index := self._fetch(_INDEX)):
                 paths = [self._fetch(name) for name in sorted(set(storage.read_json(index)["weight_map"].values()))]

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlm_tpu.corpus.tokenizer import ROLES, Tokenizer
 from mlm_tpu.models.network import BY_VOCABULARY, Weights
 from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.tokenization.tokenizer import SPECIAL_TOKEN_KEYS, Tokenizer
 
 _JITTER = 0.01  # of the table's spread, so that no two new rows are equal
 
 
 def resized_spec(spec: ModelSpec, tokenizer: Tokenizer, pad_id: int) -> ModelSpec:
-    dropped_id = None if spec.dropped_id is None else tokenizer.id("mask_token")
+    dropped_id = None if spec.dropped_id is None else tokenizer.special_token_id("mask_token")
     return replace(spec, vocab_size=tokenizer.size, pad_id=pad_id, dropped_id=dropped_id)
 
 
@@ -23,14 +23,16 @@ def resized_weights(
     same = {
         index: known.vocabulary[token] for token, index in tokenizer.vocabulary.items() if token in known.vocabulary
     }
-    for role in ROLES:  # [MASK] and <mask> are one token.
-        if (ours := tokenizer.id(role)) is not None and (theirs := known.id(role)) is not None:
+    for role in SPECIAL_TOKEN_KEYS:  # [MASK] and <mask> are one token.
+        if (ours := tokenizer.special_token_id(role)) is not None and (
+            theirs := known.special_token_id(role)
+        ) is not None:
             same.setdefault(ours, theirs)
     added = [index for index in range(new.vocab_size) if index not in same]
     spelt = known.encode(
-        [tokenizer.decode([index]).removeprefix("##") if tokenizer.ordinary[index] else "" for index in added]
+        [tokenizer.decode([index]).removeprefix("##") if tokenizer.is_text_token[index] else "" for index in added]
     )
-    pieces = [[piece for piece in ids if known.ordinary[piece]] for ids in spelt]
+    pieces = [[piece for piece in ids if known.is_text_token[piece]] for ids in spelt]
 
     rng, resized = np.random.default_rng(0), dict(weights)
     for name in sorted(weights.keys() & BY_VOCABULARY):
@@ -38,7 +40,7 @@ def resized_weights(
         table[list(same)] = rows[list(same.values())]
         # A word is no likelier than its rarest piece, hence the least of their biases.
         summary = np.mean if rows.ndim == 2 else np.min
-        usual = summary(rows[known.ordinary], axis=0)
+        usual = summary(rows[known.is_text_token], axis=0)
         for index, ids in zip(added, pieces, strict=True):
             table[index] = summary(rows[ids], axis=0) if ids else usual
         table[added] += rng.normal(0, _JITTER * rows.std(), table[added].shape)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mlm_tpu.corpus.tokenizer import Tokenizer
 from mlm_tpu.errors import UserError
 from mlm_tpu.inference.runner import Row, Runner
+from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 Candidates = list[dict[str, Any]]
 _BLANK = r"\[MASK\]|<mask>|<extra_id_\d+>"
@@ -27,7 +27,7 @@ def with_blanks(text: str, tokenizer: Tokenizer, blanks: list[int]) -> list[int]
 
 
 def fill_masks(runner: Runner, tokenizer: Tokenizer, ids: list[int], top_k: int) -> list[Candidates]:
-    rows = [Row(ids, place) for place, token in enumerate(ids) if token == tokenizer.id("mask_token")]
+    rows = [Row(ids, place) for place, token in enumerate(ids) if token == tokenizer.special_token_id("mask_token")]
     return [
         [_candidate(tokenizer, [token], scores[token]) for token in _best(tokenizer, scores, top_k)]
         for scores in runner.log_probabilities(rows)
@@ -40,7 +40,7 @@ def fill_spans(runner: Runner, tokenizer: Tokenizer, ids: list[int], top_k: int)
     def next_scores(spans: list[list[int]]) -> list[np.ndarray]:
         return list(runner.log_probabilities(Row(ids, len(written + s) - 1, decoded=written + s) for s in spans))
 
-    written, found = [tokenizer.vocabulary[tokenizer.roles["pad_token"]]], []
+    written, found = [tokenizer.vocabulary[tokenizer.special_tokens_map["pad_token"]]], []
     for sentinel in (token for token in ids if token in tokenizer.sentinels):
         written.append(sentinel)
         [scores] = next_scores([[]])
@@ -50,7 +50,7 @@ def fill_spans(runner: Runner, tokenizer: Tokenizer, ids: list[int], top_k: int)
             for index, scores in zip(list(growing), next_scores([spans[index] for index in growing]), strict=True):
                 token = int(scores[: tokenizer.size].argmax())
                 totals[index] += float(scores[token])
-                if tokenizer.ordinary[token]:
+                if tokenizer.is_text_token[token]:
                     spans[index].append(token)
                 else:
                     growing.remove(index)
@@ -61,7 +61,7 @@ def fill_spans(runner: Runner, tokenizer: Tokenizer, ids: list[int], top_k: int)
 
 
 def _best(tokenizer: Tokenizer, scores: np.ndarray, top_k: int) -> list[int]:
-    ordinary = np.flatnonzero(tokenizer.ordinary)
+    ordinary = np.flatnonzero(tokenizer.is_text_token)
     return ordinary[np.argsort(-scores[ordinary], kind="stable")[:top_k]].tolist()
 
 

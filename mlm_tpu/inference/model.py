@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mlm_tpu import progress
-from mlm_tpu.corpus.tokenizer import Tokenizer
+from mlm_tpu import console
 from mlm_tpu.errors import UserError
 from mlm_tpu.inference import filling
 from mlm_tpu.inference.overlong import Overlong, fitting_pieces
 from mlm_tpu.inference.runner import Row, Runner
 from mlm_tpu.models.network import Network, Weights
 from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 _LONGEST_FOR_T5 = 4096  # It has no limit of its own, but its attention grows by the square.
 
@@ -20,12 +20,14 @@ class Model:
     """Only `fill`, `embed` and `score` are public."""
 
     def __init__(self, spec: ModelSpec, weights: Weights, tokenizer: Tokenizer) -> None:
-        blanks = tokenizer.sentinels if spec.arch == "t5" else [tokenizer.id("mask_token")] * spec.max_length
+        blanks = (
+            tokenizer.sentinels if spec.arch == "t5" else [tokenizer.special_token_id("mask_token")] * spec.max_length
+        )
         if tokenizer.size > spec.vocab_size:
             raise UserError("The model has fewer embedding rows than its tokenizer has tokens.\nSave it with its own.")
         self._blanks = [blank for blank in blanks if blank is not None]
         self._spec, self._tokenizer, self._runner = spec, tokenizer, Runner(Network(spec), weights)
-        self._before, self._after = tokenizer.frame
+        self._before, self._after = tokenizer.template_ids
         self._longest = (spec.max_length or _LONGEST_FOR_T5) - len(self._before) - len(self._after)
 
     def fill(self, text: str, top_k: int = 5) -> list[filling.Candidates]:
@@ -44,10 +46,10 @@ class Model:
         pieces, counts = self._pieces(records, overlong)
         start, vectors = len(self._before), np.zeros((len(counts), self._spec.width), np.float32)
         rows = (Row(self._before + ids + self._after, start, start + len(ids)) for _, ids in pieces)
-        with progress.phase("Embedding", len(pieces)) as phase:
+        with console.progress_bar("Embedding", len(pieces)) as bar:
             for (record, ids), mean in zip(pieces, self._runner.mean_states(rows), strict=True):
                 vectors[record] += mean * (len(ids) / counts[record])
-                phase.done += 1
+                bar.done += 1
         vectors[counts == 0] = np.nan
         return vectors
 
@@ -68,10 +70,10 @@ class Model:
             for place in range(len(ids))
         )
         truths, scores = ((record, token) for record, ids in pieces for token in ids), np.where(counts, 0.0, np.nan)
-        with progress.phase("Scoring", int(counts.sum())) as phase:
+        with console.progress_bar("Scoring", int(counts.sum())) as bar:
             for (record, token), predicted in zip(truths, self._runner.log_probabilities(rows), strict=True):
                 scores[record] += predicted[token]
-                phase.done += 1
+                bar.done += 1
         return scores
 
     def _pieces(self, records: Iterable[str], overlong: Overlong) -> tuple[list[tuple[int, list[int]]], np.ndarray]:

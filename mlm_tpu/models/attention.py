@@ -9,8 +9,8 @@ import numpy as np
 from flax import nnx
 
 from mlm_tpu.models.dropout import Dropout
+from mlm_tpu.models.kernels.splash import Splash
 from mlm_tpu.models.layers import Parts
-from mlm_tpu.models.splash import Splash
 
 _EXCLUDED = -1e30  # Finite, so that a query with nothing to attend to gives no NaN.
 

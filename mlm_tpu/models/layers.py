@@ -10,8 +10,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from mlm_tpu.models.dropout import Dropout
+from mlm_tpu.models.kernels.splash import Splash
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.models.splash import Splash
 
 # Under Hugging Face's names.
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {

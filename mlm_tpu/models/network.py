@@ -7,12 +7,12 @@ from typing import Any
 import jax
 from flax import nnx
 
-from mlm_tpu.models import noise
+from mlm_tpu.models import prng
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.encoder import Encoder
+from mlm_tpu.models.encoder_decoder import T5
 from mlm_tpu.models.layers import Compute, Parts
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.models.t5 import T5
 
 # By name, such as "layers.group.0.attention.query.kernel". Checkpoints store these names.
 Weights = dict[str, Any]
@@ -22,7 +22,7 @@ BY_VOCABULARY = ("tokens.embedding", "output.embedding", "output_bias")
 class Network:
     def __init__(self, spec: ModelSpec, compute: Compute | None = None) -> None:
         self.spec, self.compute = spec, compute or Compute()
-        self._structure, state = nnx.split(nnx.eval_shape(lambda: self._build(noise.key(0))))
+        self._structure, state = nnx.split(nnx.eval_shape(lambda: self._build(prng.key(0))))
         self._paths = {".".join(map(str, path)): path for path, _ in nnx.to_flat_state(state)}
         self.shapes: dict[str, jax.ShapeDtypeStruct] = self._flatten(state)
 

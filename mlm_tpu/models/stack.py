@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from mlm_tpu.models import splash
 from mlm_tpu.models.dropout import Dropout
+from mlm_tpu.models.kernels import splash
 from mlm_tpu.models.layers import Parts
 
 _policies = jax.checkpoint_policies

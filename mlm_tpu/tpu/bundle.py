@@ -16,7 +16,7 @@ import yaml
 from mlm_tpu.config.presets import PRESETS
 from mlm_tpu.config.schema import Config, LaunchConfig, nest
 from mlm_tpu.errors import UserError
-from mlm_tpu.tpu.reach import is_here
+from mlm_tpu.tpu.reachability import is_here
 
 _PACKAGE = Path(__file__).parents[1]
 

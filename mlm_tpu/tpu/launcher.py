@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from mlm_tpu import progress
+from mlm_tpu import console
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import Interrupted, UserError
 from mlm_tpu.tpu.bundle import Bundle
 from mlm_tpu.tpu.gcloud import GcloudError, Resource, run
-from mlm_tpu.tpu.reach import require_reachable
+from mlm_tpu.tpu.reachability import require_reachable
 
 POLL_SECONDS = 15.0
 # In a row, of gcloud itself: a new slice's SSH is slow to come up, and so is a woken laptop's network.
@@ -56,10 +56,10 @@ class Launcher:
                 if (outcome := self._attempt(bundle)) not in _WORTH_A_RETRY:
                     break
                 if retry < retries:
-                    progress.say(f"The slice was preempted, or lost a host. Retry {retry + 1} of {retries}.")
+                    console.say(f"The slice was preempted, or lost a host. Retry {retry + 1} of {retries}.")
                     self._clear()
         except (KeyboardInterrupt, GcloudError):
-            progress.warn(f"If {self._resource.name} exists, it goes on and is billed. Attach again, or pass --stop.")
+            console.warn(f"If {self._resource.name} exists, it goes on and is billed. Attach again, or pass --stop.")
             raise
         self._end(outcome)
 
@@ -79,24 +79,24 @@ class Launcher:
 
     def stop(self) -> None:
         if (state := self._state()) is None:
-            return progress.say(f"{self._resource.name} does not exist.")
+            return console.say(f"{self._resource.name} does not exist.")
         if state == "ACTIVE":
             try:
-                with progress.phase("Saving a checkpoint"):
+                with console.progress_bar("Saving a checkpoint"):
                     answer = run(self._resource.ask("all", "stop"))
             except GcloudError:
                 answer = b"not ended"
             if b"not ended" in answer:
-                progress.warn("Training did not end when asked, so the run keeps only its earlier checkpoints.")
+                console.warn("Training did not end when asked, so the run keeps only its earlier checkpoints.")
         self._release()
 
     def _attempt(self, bundle: Bundle) -> str:
         if (state := self._state()) in _PREEMPTED:  # While nobody was attached.
             self._delete()
         if state in (None, *_PREEMPTED):
-            with progress.phase(f"Asking for {self._resource.slice} as {self._resource.name}"):
+            with console.progress_bar(f"Asking for {self._resource.slice} as {self._resource.name}"):
                 run(self._resource.create())
-        with progress.phase("Waiting for the slice"):
+        with console.progress_bar("Waiting for the slice"):
             while (state := self._patiently(self._state)) not in ("ACTIVE", "FAILED", *_PREEMPTED, *_DELETED):
                 time.sleep(POLL_SECONDS)
         if state == "FAILED":
@@ -120,20 +120,20 @@ class Launcher:
                 self._start(bundle)
                 return self._report(0)
             if is_first and is_another:
-                progress.warn("It is running an earlier config or code. To change that, pass --stop and launch again.")
+                console.warn("It is running an earlier config or code. To change that, pass --stop and launch again.")
             return report
 
         while True:
             report, is_first = self._patiently(look), False
             offset += len(report.log)
             if text := decode(report.log):
-                progress.say(text.removesuffix("\n"))
+                console.say(text.removesuffix("\n"))
             if report.state != "running":
                 return report.state
             time.sleep(POLL_SECONDS)
 
     def _start(self, bundle: Bundle) -> None:
-        with tempfile.TemporaryDirectory() as folder, progress.phase("Starting the workers"):
+        with tempfile.TemporaryDirectory() as folder, console.progress_bar("Starting the workers"):
             bundle.write(archive := Path(folder) / "job.tar.gz")
             run(self._resource.upload(archive))
             run(self._resource.start())
@@ -150,7 +150,7 @@ class Launcher:
             raise Interrupted("The run was stopped from elsewhere.")
         with suppress(GcloudError):
             if outcome not in ("0", "preempted"):
-                progress.say(
+                console.say(
                     f"The workers' last words:\n{run(self._resource.ask('all', 'tail')).decode(errors='replace')}"
                 )
             if self._settings.keep and outcome != "preempted":
@@ -165,12 +165,12 @@ class Launcher:
 
     def _release(self) -> None:
         if self._settings.keep:
-            progress.warn(f"{self._resource.name} is kept, and billed. --stop without launch.keep deletes it.")
+            console.warn(f"{self._resource.name} is kept, and billed. --stop without launch.keep deletes it.")
         else:
             self._delete()
 
     def _delete(self) -> None:
-        with progress.phase(f"Deleting {self._resource.name}"):
+        with console.progress_bar(f"Deleting {self._resource.name}"):
             self._patiently(lambda: self._state() and run(self._resource.delete()))
 
     def _state(self) -> str | None:

@@ -14,10 +14,10 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from mlm_tpu import progress, storage
+from mlm_tpu import console, storage
+from mlm_tpu.distributed import cluster, memory
 from mlm_tpu.errors import UserError, first_line, require_format
 from mlm_tpu.models.network import Weights
-from mlm_tpu.training import cluster, memory
 from mlm_tpu.training.step import State
 
 FORMAT = 1
@@ -108,7 +108,7 @@ class Checkpoints:
             for step, error in damaged.items():
                 aside = self.folder / f"{step}.damaged-{uuid.uuid4().hex[:4]}"
                 storage.move(self.folder / str(step), aside)
-                progress.warn(f"{first_line(error)} It is now {aside.name}; carrying on from step {position.step:,}.")
+                console.warn(f"{first_line(error)} It is now {aside.name}; carrying on from step {position.step:,}.")
 
         cluster.on_leader(set_aside)
         return state, position

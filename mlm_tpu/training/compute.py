@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 
 from mlm_tpu.config.schema import Config, ModelConfig
+from mlm_tpu.distributed.mesh import Placement
 from mlm_tpu.errors import UserError
+from mlm_tpu.models.kernels.splash import TILE, Splash
 from mlm_tpu.models.layers import Compute
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.models.splash import TILE, Splash
-from mlm_tpu.training.mesh import Placement
 
 _SHORTEST_WORTH_THE_KERNEL = 256  # It starts once for each row and head, which at 128 costs more than it saves.
 _MOST_UNROLLED = 6  # On a CPU, the copies that `scan` makes take a fifth of a step, and so few layers compile as fast.

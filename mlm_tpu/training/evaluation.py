@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 
-from mlm_tpu import progress
+from mlm_tpu import console
 from mlm_tpu.batching.loader import Arrays
 from mlm_tpu.models.network import Weights
 from mlm_tpu.training.programs import Programs
@@ -44,13 +44,13 @@ class Evaluation:
     def run(self, weights: Weights) -> Score:
         sums, guesses = {name: np.zeros(3) for name in self._loaders}, None
         steps = sum(loader.schedule.epoch_steps for loader in self._loaders.values())
-        with progress.phase(f"Evaluating the {self._split} split", steps) as phase:
+        with console.progress_bar(f"Evaluating the {self._split} split", steps) as bar:
             for name, loader in self._loaders.items():
                 for batch in self._programs.batches(loader, range(loader.schedule.epoch_steps)):
                     result = jax.device_get(self._programs(weights, batch))
                     sums[name] += result["loss"], result["correct"], result["targets"]
                     guesses = result["guesses"] if guesses is None else guesses
-                    phase.done += 1
+                    bar.done += 1
         assert guesses is not None, "a split has a batch"
         loss, correct, targets = np.sum(list(sums.values()), axis=0).tolist()
         by_source = {name: float(own[0] / max(own[2], 1)) for name, own in sums.items() if self._is_mixed}

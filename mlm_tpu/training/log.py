@@ -1,9 +1,9 @@
 """What is said and recorded as training goes."""
 
-from mlm_tpu import progress
+from mlm_tpu import console
+from mlm_tpu.tracking.jsonl import Metrics
 from mlm_tpu.training.checkpoints import Position
 from mlm_tpu.training.evaluation import Score
-from mlm_tpu.training.metrics import Metrics
 
 _SHOWN = {
     "loss": "loss {:.4f}",
@@ -23,7 +23,7 @@ class Log:
     def train(self, figures: dict[str, float]) -> None:
         step, tokens, skipped = self._position.step, self._position.tokens, self._position.skipped_steps
         self._record(step, "train", figures | {"tokens": tokens, "skipped_steps": skipped})
-        progress.say(
+        console.say(
             f"step {step:,} of {self._last_step:,}  "
             + "  ".join(form.format(figures[name]) for name, form in _SHOWN.items() if name in figures)
             + (f"  {skipped:,} non-finite step(s) skipped" if skipped else "")
@@ -31,7 +31,7 @@ class Log:
 
     def score(self, step: int, split: str, score: Score) -> None:
         self._record(step, split, score.figures())
-        progress.say(f"step {step:,}  {split} {score}")
+        console.say(f"step {step:,}  {split} {score}")
 
     def flush(self) -> None:
         if self._metrics:

@@ -10,13 +10,13 @@ from typing import NoReturn
 
 import jax
 
-from mlm_tpu import progress
+from mlm_tpu import console
 from mlm_tpu.config.schema import TrainConfig
+from mlm_tpu.distributed import cluster
+from mlm_tpu.distributed.preemption import StopRequest
 from mlm_tpu.errors import UserError
-from mlm_tpu.training import cluster
 from mlm_tpu.training.checkpoints import Checkpoints, Position
 from mlm_tpu.training.evaluation import Evaluation, Score
-from mlm_tpu.training.interruptions import StopRequest
 from mlm_tpu.training.log import Log
 from mlm_tpu.training.profiling import Profiler
 from mlm_tpu.training.programs import Programs
@@ -55,7 +55,7 @@ class Loop:
             except (UserError, OSError):
                 self.checkpoints.wait()  # The last good one may still be on its way, or be what filled the disk.
                 raise
-            with progress.phase("Finishing the checkpoint"):
+            with console.progress_bar("Finishing the checkpoint"):
                 self.checkpoints.wait()
         if interrupted:
             request.stop(f"Stopped at step {self.position.step:,}, which is saved.")
@@ -64,12 +64,12 @@ class Loop:
     def _steps(self, state: State, request: StopRequest) -> tuple[State, bool]:
         position, settings = self.position, self.settings
         batches = self.programs.batches(self.programs.loader, range(position.step, self.last_step))
-        with closing(batches), progress.phase("Training", self.last_step, position.step) as phase:
+        with closing(batches), console.progress_bar("Training", self.last_step, position.step) as bar:
             for batch in self.speed.watch(batches):
                 self.profiler.before(position.step + 1, state)
                 state, figures = self.programs(state, batch)
                 self._keep_pace(figures)
-                phase.done = position.step = position.step + 1
+                bar.done = position.step = position.step + 1
                 position.tokens += batch.tokens
                 if self._due(settings.log_every):
                     self._check_health(state)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import optax
 
 from mlm_tpu.models.layers import Projection
-from mlm_tpu.objectives.objective import IGNORED
+from mlm_tpu.tasks.task import IGNORED
 
 # On one device. With fewer, adding up the table's gradient would take a TPU longer than the matmuls do.
 TARGETS_AT_ONCE = 1024

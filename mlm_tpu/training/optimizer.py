@@ -12,7 +12,7 @@ import optax
 from mlm_tpu.config.schema import OptimizerConfig
 from mlm_tpu.models.network import Weights
 from mlm_tpu.models.stack import is_stacked
-from mlm_tpu.training.schedules import learning_rate
+from mlm_tpu.training.lr_schedules import learning_rate
 
 Moments = dict[str, Any]  # by the name of their weight
 _ADAM_RMS = 0.2  # Muon's updates are scaled to the usual size of Adam's, so that one rate serves both.

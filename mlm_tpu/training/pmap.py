@@ -7,7 +7,7 @@ import jax
 from jax.experimental.multihost_utils import global_array_to_host_local_array, host_local_array_to_global_array
 from jax.sharding import PartitionSpec
 
-from mlm_tpu.training.mesh import Placement
+from mlm_tpu.distributed.mesh import Placement
 from mlm_tpu.training.step import Batch, Learner, State
 
 _AXIS = "devices"

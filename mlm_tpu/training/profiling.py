@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from mlm_tpu import progress, storage
+from mlm_tpu import console, storage
 
 
 class Profiler:
@@ -38,4 +38,4 @@ class Profiler:
                 yield
             for trace in Path(local).glob("plugins/profile/*"):
                 storage.copy_files(trace, self._folder / "plugins" / "profile" / trace.name)
-        progress.say(f"The profile is in {self._folder}")
+        console.say(f"The profile is in {self._folder}")

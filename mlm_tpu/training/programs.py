@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 
-from mlm_tpu import progress
+from mlm_tpu import console
 from mlm_tpu.batching.loader import Loader, prefetched
 from mlm_tpu.batching.packing import Bucket
+from mlm_tpu.distributed import memory
 from mlm_tpu.errors import UserError
-from mlm_tpu.training import memory
-from mlm_tpu.training.fitting import Fitter, Program
+from mlm_tpu.training.compiling import Fitter, Program
 from mlm_tpu.training.step import Batch
 
 _TRAIN_STEP = "train_step", "(_fun)"  # The second is what JAX calls anything under pmap.
@@ -31,7 +31,7 @@ class Programs:
         self.by_bucket: dict[Bucket, Program] = {}
         buckets = list(loader.schedule.batches_by_bucket)
         for number, bucket in enumerate(reversed(buckets), 1):  # The longest needs most memory.
-            with progress.phase(f"Compiling {title}, bucket {number} of {len(buckets)} (length {bucket.length})"):
+            with console.progress_bar(f"Compiling {title}, bucket {number} of {len(buckets)} (length {bucket.length})"):
                 self.by_bucket[bucket] = fitter.fit(bucket, loader.empty(bucket))
 
     @property

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mlm_tpu.models import noise
+from mlm_tpu.models import prng
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.network import Network, Weights
-from mlm_tpu.objectives.objective import IGNORED
+from mlm_tpu.tasks.task import IGNORED
 from mlm_tpu.training.loss import loss_sum, loss_sum_and_guesses, piece_count
 from mlm_tpu.training.optimizer import Moments, Optimizer
 
@@ -81,7 +81,7 @@ class Learner:
         return {"loss": losses.sum(), "correct": correct, "targets": targets, "guesses": guesses}
 
     def _key(self, number: int | jax.Array) -> jax.Array:
-        return jax.random.fold_in(noise.key(self.seed), number)
+        return jax.random.fold_in(prng.key(self.seed), number)
 
 
 def _sum_over_passes(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -5,7 +5,7 @@ from mlm_tpu import load_config
 from mlm_tpu.batching.examples import Stream
 from mlm_tpu.batching.loader import prefetched
 from mlm_tpu.batching.unpacking import segments
-from mlm_tpu.jobs.job import Job
+from mlm_tpu.commands.job import Job
 from tests.support import loader_of, on_hub, records_of, sentences, shared_data
 
 LONG = " ".join(sentences(12))

@@ -25,7 +25,15 @@ OURS = {
 def random_model(name, tokenizers):
     config = ModelConfig(**{"layers": 2, "width": 32, "heads": 2, "ffn": 48} | OURS[name])
     tokenizer, rng = tokenizers[config.arch], np.random.default_rng(0)
-    network = Network(ModelSpec.of(config, tokenizer.size, tokenizer.id("pad_token"), 64, tokenizer.id("mask_token")))
+    network = Network(
+        ModelSpec.of(
+            config,
+            tokenizer.size,
+            tokenizer.special_token_id("pad_token"),
+            64,
+            tokenizer.special_token_id("mask_token"),
+        )
+    )
     # Far from the usual start, where zero biases, unit norms and flat attention would hide a mistake.
     weights = {
         key: rng.normal(key.endswith("scale"), 0.2, shape.shape).astype(np.float32)

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from mlm_tpu.batching.unpacking import segments
-from mlm_tpu.hf.tables import to_hf
+from mlm_tpu.hf.weight_names import to_hf
 from mlm_tpu.training.step import Learner
 from tests.support import assert_close
 

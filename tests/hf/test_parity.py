@@ -12,11 +12,11 @@ import torch
 import transformers
 
 from mlm_tpu import UserError
-from mlm_tpu.corpus.tokenizer_files import load_tokenizer
 from mlm_tpu.hf.importing import Pretrained
 from mlm_tpu.models.attention import distance_buckets
 from mlm_tpu.models.layers import Compute
 from mlm_tpu.models.network import Network
+from mlm_tpu.tokenization.loading import load_tokenizer
 from tests.hf import pytorch
 from tests.hf.models import OURS, T5_V1_1, export, random_model
 from tests.support import assert_close, loader_of, on_hub, sentences
@@ -54,7 +54,7 @@ def test_an_export_gives_pytorch_our_logits_loss_and_gradients(name, tokenizers,
     assert model.get_input_embeddings().num_embeddings == tokenizer.size
     assert Pretrained(str(tmp_path / "hf")).spec == network.spec
 
-    lines, (before, after) = [*sentences(5), "Naïve  東京"], tokenizer.frame
+    lines, (before, after) = [*sentences(5), "Naïve  東京"], tokenizer.template_ids
     exported = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")
     assert exported(lines)["input_ids"] == [before + ids + after for ids in tokenizer.encode(lines)]
 

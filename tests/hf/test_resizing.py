@@ -4,10 +4,10 @@ import torch
 
 import mlm_tpu
 from mlm_tpu import UserError
-from mlm_tpu.corpus import tokenizer_training
-from mlm_tpu.corpus.tokenizer import Tokenizer
-from mlm_tpu.corpus.tokenizer_training import Recipe
-from mlm_tpu.jobs.job import Job
+from mlm_tpu.commands.job import Job
+from mlm_tpu.tokenization import training
+from mlm_tpu.tokenization.tokenizer import Tokenizer
+from mlm_tpu.tokenization.training import TokenizerRecipe
 from tests.hf import pytorch
 from tests.hf.models import export, random_model
 from tests.support import assert_close, sentences, tiny, write_lines
@@ -20,7 +20,7 @@ def test_known_tokens_keep_their_logits_and_a_new_one_starts_from_its_pieces(nam
     before = pytorch.load(export(tmp_path / "old", network.spec, weights, known))
     # Other ids for every token, other control tokens, and another id for padding.
     lines = sentences(100) + ["a zebrafish"] * 99
-    tokenizer_training.train(lines, Recipe("bert", "bpe", 500)).save(tmp_path / "tokenizer")
+    training.train(lines, TokenizerRecipe("bert", "bpe", 500)).save(tmp_path / "tokenizer")
     new, corpus = Tokenizer.open(tmp_path / "tokenizer"), write_lines(tmp_path / "a.txt", lines)
     overrides = f"model.init_from={tmp_path}/old", f"tokenizer.source={tmp_path}/tokenizer", "train.steps=1"
     with pytest.raises(UserError, match=f"resize_vocab=true to add {new.size - known.size} rows"):
@@ -30,7 +30,11 @@ def test_known_tokens_keep_their_logits_and_a_new_one_starts_from_its_pieces(nam
 
     shared = sorted(known.vocabulary.keys() & new.vocabulary.keys())
     old_logits, new_logits = (
-        model(torch.tensor([[t.id("cls_token"), *map(t.vocabulary.get, "otter"), t.id("mask_token")]]))
+        model(
+            torch.tensor(
+                [[t.special_token_id("cls_token"), *map(t.vocabulary.get, "otter"), t.special_token_id("mask_token")]]
+            )
+        )
         .logits[0, :, [t.vocabulary[token] for token in shared]]
         .detach()
         for model, t in ((before, known), (after, new))

@@ -9,14 +9,14 @@ import pytest
 
 from mlm_tpu import UserError
 from mlm_tpu.config.schema import ModelConfig
-from mlm_tpu.models import noise
+from mlm_tpu.models import prng
 from mlm_tpu.models.attention import Scope, attend
 from mlm_tpu.models.costs import train_flops
 from mlm_tpu.models.dropout import Dropout
+from mlm_tpu.models.kernels.splash import Splash
 from mlm_tpu.models.layers import Compute
 from mlm_tpu.models.network import Network
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.models.splash import Splash
 from mlm_tpu.training.compute import describe_attention, require_kernel_lengths
 from mlm_tpu.training.step import Learner
 from tests.support import assert_close, loader_of, sentences
@@ -53,7 +53,7 @@ def test_remat_and_unrolling_change_no_gradient_even_with_dropout(arch, tokenize
     rng = np.random.default_rng(0)
     weights = {name: rng.normal(0, 0.3, s.shape).astype(np.float32) for name, s in Network(spec).shapes.items()}
     plain, *others = (
-        jax.jit(Learner(Network(spec, compute), None, 0.1, 0.1).loss_and_gradients)(weights, batch, noise.key(0))
+        jax.jit(Learner(Network(spec, compute), None, 0.1, 0.1).loss_and_gradients)(weights, batch, prng.key(0))
         for compute in (Compute(), Compute(remat="matmuls"), Compute(remat="full", scan=False))
     )
     for other in others:
@@ -67,7 +67,7 @@ def lowered(spec, compute, length=128, targets=32):
     batch |= {
         name: np.zeros((1, 1, targets), np.int32) for name in (*outputs, "decoder_input_ids", "decoder_segment_ids")
     }
-    return jax.jit(Learner(network, None).loss_and_gradients).lower(network.shapes, batch, noise.key(0))
+    return jax.jit(Learner(network, None).loss_and_gradients).lower(network.shapes, batch, prng.key(0))
 
 
 @pytest.mark.parametrize("arch", ["bert", "t5"])

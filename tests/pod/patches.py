@@ -4,9 +4,10 @@ import sys
 import time
 
 from mlm_tpu.batching.loader import Loader
-from mlm_tpu.corpus import building, tokenizer_training
-from mlm_tpu.jobs import hosts
-from mlm_tpu.training import cluster
+from mlm_tpu.commands import hosts
+from mlm_tpu.distributed import cluster
+from mlm_tpu.store import builder
+from mlm_tpu.tokenization import training
 from mlm_tpu.training.programs import Programs
 
 
@@ -54,11 +55,11 @@ def impatient():
 
 def slow_tokenizer():
     """It outlasts an impatient host's heartbeat."""
-    _before(tokenizer_training, "sample", lambda *_: time.sleep(12))
+    _before(training, "sample", lambda *_: time.sleep(12))
 
 
 def small_shards():
-    building.LEAST_CHARACTERS = 5000
+    builder.MIN_SHARD_CHARACTERS = 5000
 
 
 def print_examples_read():

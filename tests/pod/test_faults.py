@@ -9,10 +9,10 @@ import pytest
 
 import mlm_tpu
 from mlm_tpu import UserError
-from mlm_tpu.jobs.export import export
-from mlm_tpu.training import faults, memory
+from mlm_tpu.commands.export import export
+from mlm_tpu.distributed import faults, memory
+from mlm_tpu.tracking.jsonl import Metrics
 from mlm_tpu.training.checkpoints import Checkpoints
-from mlm_tpu.training.metrics import Metrics
 from mlm_tpu.training.step import Learner
 from tests.support import ONE_BUCKET, contents, losses, metrics, tiny, tiny_arguments
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from jax._src import hardware_utils
 
-from mlm_tpu.training import cluster
+from mlm_tpu.distributed import cluster
 from tests.pod import patches
 from tests.pod.processes import run
 from tests.support import SAVE_AT_THE_END, sentences, tiny_arguments, write_lines

@@ -6,7 +6,7 @@ import pytest
 
 import mlm_tpu
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.training.setup import Setup
+from mlm_tpu.training.trainer import Setup
 from tests.pod.processes import call, run
 from tests.support import SAVE_AT_THE_END, TINY, losses, tiny_arguments
 

@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 
 import mlm_tpu
-from mlm_tpu.corpus.tokenizer import Tokenizer
+from mlm_tpu.tokenization.tokenizer import Tokenizer
 from tests.support import losses
 
 
 @pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("*/my.yaml")), ids=lambda file: file.parent.name)
 def test_a_stored_run_carries_on_from_its_stored_tokens_with_the_same_losses(stored, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stored.parent, tmp_path / "copy"))
-    monkeypatch.delattr(Tokenizer, "encode_end_to_end")
+    monkeypatch.delattr(Tokenizer, "encode_flat")
     expected = json.loads(Path("next.json").read_text())
     mlm_tpu.train(mlm_tpu.load_config("my.yaml", [f"train.steps={len(expected)}"]))
     assert losses(Path("run")) == pytest.approx(expected, abs=1e-4)

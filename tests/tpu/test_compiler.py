@@ -84,6 +84,6 @@ def test_an_unknown_slice_is_refused_with_the_choices(name, message):
 
 @pytest.mark.slow
 def test_on_a_machine_without_a_tpu_libtpu_is_told_to_ask_no_cloud_service():
-    script = "import os, mlm_tpu.jobs.train; assert os.environ['TPU_SKIP_MDS_QUERY'] == '1'"
+    script = "import os, mlm_tpu.commands.train; assert os.environ['TPU_SKIP_MDS_QUERY'] == '1'"
     variables = {name: value for name, value in os.environ.items() if not name.startswith("TPU_")}
     subprocess.run([sys.executable, "-c", script], env=variables, check=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from mlm_tpu.training.metrics import Metrics, read_metrics
+from mlm_tpu.tracking.jsonl import Metrics, read_metrics
 
 
 def test_both_files_hold_each_step_once_after_a_restart(tmp_path):

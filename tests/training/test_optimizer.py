@@ -7,8 +7,8 @@ import torch
 from mlm_tpu.config.schema import ModelConfig, OptimizerConfig
 from mlm_tpu.models.network import Network
 from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.training.lr_schedules import learning_rate
 from mlm_tpu.training.optimizer import Optimizer
-from mlm_tpu.training.schedules import learning_rate
 
 NAMES = ["adamw", "lamb", "adafactor", "muon"]
 RNG = np.random.default_rng(0)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from mlm_tpu.config.schema import ModelConfig, OptimizerConfig
-from mlm_tpu.models import noise
+from mlm_tpu.models import prng
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.network import Network
 from mlm_tpu.models.spec import ModelSpec
@@ -14,7 +14,7 @@ from tests.support import assert_close, loader_of, sentences
 
 def learner_for(arch, tokenizer, dropout=0.0):
     config = ModelConfig(arch=arch, layers=2, width=16, heads=2, ffn=16)
-    network = Network(ModelSpec.of(config, tokenizer.size, tokenizer.id("pad_token"), 704))
+    network = Network(ModelSpec.of(config, tokenizer.size, tokenizer.special_token_id("pad_token"), 704))
     learner = Learner(network, Optimizer(OptimizerConfig(name="adamw")), dropout)
     return learner, jax.jit(learner.initial_state)()
 
@@ -53,7 +53,7 @@ def test_dropout_differs_from_step_to_step_and_repeats_for_the_same_one(tokenize
 
 
 def test_dropout_keeps_the_mean_and_drops_anew_at_each_call_and_layer():
-    dropout, ones = Dropout(0.1, noise.key(0)), np.ones((100, 1000), np.float32)
+    dropout, ones = Dropout(0.1, prng.key(0)), np.ones((100, 1000), np.float32)
     of_layer = dropout.by_layer()
     results = np.array([drop(ones).ravel() for drop in (dropout, dropout, of_layer(0), of_layer(1))])
     assert results.mean(axis=1) == pytest.approx(1, abs=0.005)
@@ -64,7 +64,7 @@ def test_dropout_keeps_the_mean_and_drops_anew_at_each_call_and_layer():
 
 
 def test_a_matrix_of_our_noise_has_the_spectrum_of_a_gaussian_one():
-    matrices = [jax.random.normal(key, (512, 512)) for key in jax.random.split(noise.key(0))]
+    matrices = [jax.random.normal(key, (512, 512)) for key in jax.random.split(prng.key(0))]
     ours = np.linalg.svd(np.concatenate(matrices), compute_uv=False)
     expected = np.linalg.svd(np.random.default_rng(0).normal(size=(1024, 512)), compute_uv=False)
     assert_close(ours, expected, 0.02)

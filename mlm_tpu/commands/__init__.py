@@ -1,0 +1,1 @@
+"""One file for each command. `stages` has the steps that they share."""

@@ -1,1 +1,0 @@
-"""Files to records to tokens, in a memory-mapped store."""

@@ -1,0 +1,1 @@
+"""Devices and hosts: the cluster, the mesh, the sharding rules and preemption."""

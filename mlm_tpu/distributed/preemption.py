@@ -1,0 +1,68 @@
+"""SIGTERM and Ctrl-C, turned into a request to save and stop at the same step on every host."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+import jax
+from jax.experimental import multihost_utils
+
+from mlm_tpu import console
+from mlm_tpu.errors import Interrupted
+
+
+@contextmanager
+def stopping_at_once() -> Iterator[None]:
+    """Outside the loop there is no progress to save, so SIGTERM need not wait for a step."""
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        raise Interrupted("Stopped by SIGTERM.")
+
+    with _handling(stop, signal.SIGTERM):
+        yield
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self._signal: int | None = None
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        with _handling(self._note, signal.SIGTERM), _handling(self._note, signal.SIGINT):
+            yield
+
+    def is_due(self, step: int) -> bool:
+        """To be asked at every step."""
+        if jax.distributed.is_initialized():
+            return multihost_utils.reached_preemption_sync_point(step)
+        return self._signal is not None
+
+    def stop(self, message: str) -> None:
+        if self._signal == signal.SIGINT:
+            console.say(f"{message} Run the same command to carry on.")
+            raise KeyboardInterrupt
+        raise Interrupted(message)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if self._signal == number == signal.SIGINT:
+            raise KeyboardInterrupt  # Pressed twice: the user will not wait.
+        self._signal = number
+        if jax.distributed.is_initialized():
+            os.kill(os.getpid(), signal.SIGTERM)  # JAX hears this one, and tells the other hosts.
+
+
+@contextmanager
+def _handling(handler: Callable[[int, FrameType | None], None], number: int) -> Iterator[None]:
+    # In a cluster SIGTERM is JAX's, and a handler of ours would silently replace its own.
+    is_taken = number == signal.SIGTERM and jax.distributed.is_initialized()
+    if is_taken or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, signal.SIG_DFL if before is None else before)

@@ -1,1 +1,0 @@
-"""What each command does, by putting the other packages together."""

@@ -1,1 +1,0 @@
-"""How records are corrupted: masked LM and span corruption, in NumPy."""

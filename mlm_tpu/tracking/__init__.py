@@ -1,0 +1,1 @@
+"""Where metrics go: the console, metrics.jsonl, TensorBoard and the HTML report."""
