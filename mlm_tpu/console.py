@@ -1,54 +1,69 @@
-"""What the user sees while waiting: a live bar on a terminal or in a notebook, plain lines elsewhere."""
+"""Messages and progress bars. A bar is live on a terminal or in a notebook, and plain lines elsewhere."""
 
 import html
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
-HEARTBEAT_SECONDS = 30.0
-Display = tuple[Callable[[], object], float]  # what refreshes it, and how often
+_TERMINAL_REFRESH_SECONDS = 0.2
+_NOTEBOOK_REFRESH_SECONDS = 1.0
+_LOG_REFRESH_SECONDS = 30.0
 
-# Messages quote users' text, so none of it is read as markup.
-_stdout, _stderr = (
-    Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False)
-    for stderr in (False, True)
-)
-_IN_A_NOTEBOOK = Console().is_jupyter
-_usual = _console = _stdout if _IN_A_NOTEBOOK else _stderr  # A notebook shows standard error in red.
+
+def _plain_console(*, stderr: bool) -> Console:
+    # Messages quote users' text, so none of it may be read as markup.
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False)
+
+
+_IN_NOTEBOOK = Console().is_jupyter
+_stdout = _plain_console(stderr=False)
+_stderr = _plain_console(stderr=True)
+_default_console = _stdout if _IN_NOTEBOOK else _stderr  # A notebook shows standard error in red.
+_console = _default_console
 
 
 @contextmanager
 def on_stdout() -> Iterator[None]:
-    """For a command whose log is its output. Others keep standard output for their result."""
+    """Send messages to standard output, for a command whose log is its result."""
     global _console
     _console = _stdout
     try:
         yield
     finally:
-        _console = _usual
+        _console = _default_console
 
 
 def say(text: str) -> None:
+    """Print a message."""
     _console.print(text)
 
 
 def warn(text: str) -> None:
-    (_console if _console.is_terminal else _stderr).print(f"Warning: {text}", style="yellow")
+    """Print a warning. It goes to standard error, unless the messages go to a terminal."""
+    destination = _console if _console.is_terminal else _stderr
+    destination.print(f"Warning: {text}", style="yellow")
 
 
 def printable(text: str) -> str:
-    """Corpus text must not steer the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    """The text with its control characters escaped, so that a corpus cannot steer the terminal."""
+    return "".join(_escape(character) for character in text)
+
+
+def _escape(character: str) -> str:
+    if character.isprintable():
+        return character
+    return character.encode("unicode_escape").decode()
 
 
 @dataclass
 class ProgressBar:
-    """A slow piece of work. Whoever does it sets `done`, out of `total` where that is known."""
+    """The progress of a slow piece of work. The caller advances `done`; `total` is None where it is unknown."""
 
     title: str
     total: int | None
@@ -56,56 +71,88 @@ class ProgressBar:
     started: float = field(default_factory=time.monotonic)
 
     def __str__(self) -> str:
-        share = f"{self.done / self.total:.0%}, " if self.total else ""
-        return f"{self.title}: {share}{time.monotonic() - self.started:.0f} s so far"
+        seconds = time.monotonic() - self.started
+        if self.total:
+            return f"{self.title}: {self.done / self.total:.0%}, {seconds:.0f} s so far"
+        return f"{self.title}: {seconds:.0f} s so far"
+
+
+class _Display(NamedTuple):
+    """How to redraw a progress bar, and how often."""
+
+    refresh: Callable[[], object]
+    interval_seconds: float
 
 
 @contextmanager
 def progress_bar(title: str, total: int | None = None, done: int = 0) -> Iterator[ProgressBar]:
-    """Show `title` while the block runs. A thread keeps it alive, so a long call never looks frozen."""
-    current, finished = ProgressBar(title, total, done), threading.Event()
-    display = _in_a_notebook if _IN_A_NOTEBOOK else _on_a_terminal if _console.is_interactive else _in_lines
-    with display(current) as (refresh, seconds):
-
-        def keep_alive() -> None:
-            while not finished.wait(seconds):
-                refresh()
-
-        thread = threading.Thread(target=keep_alive, daemon=True)
-        thread.start()
-        try:
-            yield current
-        finally:
-            finished.set()
-            thread.join()
+    """Show a progress bar while the block runs."""
+    bar = ProgressBar(title, total, done)
+    with _open_display(bar) as display, _refresh_in_background(display):
+        yield bar
 
 
 @contextmanager
-def _in_lines(current: ProgressBar) -> Iterator[Display]:
-    say(f"{current.title} ...")
-    yield lambda: say(str(current)), HEARTBEAT_SECONDS
+def _refresh_in_background(display: _Display) -> Iterator[None]:
+    """Redraw from a thread, so that one long call never looks frozen."""
+    finished = threading.Event()
+
+    def refresh_until_finished() -> None:
+        while not finished.wait(display.interval_seconds):
+            display.refresh()
+
+    thread = threading.Thread(target=refresh_until_finished, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+
+
+def _open_display(bar: ProgressBar) -> AbstractContextManager[_Display]:
+    if _IN_NOTEBOOK:
+        return _notebook_display(bar)
+    if _console.is_interactive:
+        return _terminal_display(bar)
+    return _log_display(bar)
 
 
 @contextmanager
-def _on_a_terminal(current: ProgressBar) -> Iterator[Display]:
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    bar = Progress(*columns, TimeElapsedColumn(), TimeRemainingColumn(), console=_console, transient=True)
-    task = bar.add_task(current.title, total=current.total, completed=current.done)
-    with bar:
-        yield lambda: bar.update(task, completed=current.done), 0.2
+def _log_display(bar: ProgressBar) -> Iterator[_Display]:
+    """A progress bar as plain lines, for a file or a pipe."""
+    say(f"{bar.title} ...")
+    yield _Display(lambda: say(str(bar)), _LOG_REFRESH_SECONDS)
 
 
 @contextmanager
-def _in_a_notebook(current: ProgressBar) -> Iterator[Display]:
-    """Plain HTML, which needs no widget extension."""
+def _terminal_display(bar: ProgressBar) -> Iterator[_Display]:
+    """A live progress bar, which is erased at the end."""
+    progress = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+        console=_console,
+        transient=True,
+    )
+    task = progress.add_task(bar.title, total=bar.total, completed=bar.done)
+    with progress:
+        yield _Display(lambda: progress.update(task, completed=bar.done), _TERMINAL_REFRESH_SECONDS)
+
+
+@contextmanager
+def _notebook_display(bar: ProgressBar) -> Iterator[_Display]:
+    """A progress bar in plain HTML, which needs no widget extension."""
     from IPython.display import HTML, display
 
-    def bar() -> HTML:
-        share = f' value="{current.done}" max="{current.total}"' if current.total else ""
-        return HTML(f"<progress{share}></progress> {html.escape(str(current))}")
+    def render() -> HTML:
+        attributes = f' value="{bar.done}" max="{bar.total}"' if bar.total else ""
+        return HTML(f"<progress{attributes}></progress> {html.escape(str(bar))}")
 
-    shown = display(bar(), display_id=True)
+    handle = display(render(), display_id=True)
     try:
-        yield lambda: shown.update(bar()), 1.0
+        yield _Display(lambda: handle.update(render()), _NOTEBOOK_REFRESH_SECONDS)
     finally:
-        shown.update(HTML(""))
+        handle.update(HTML(""))
