@@ -1,10 +1,8 @@
-"""What `launch` sends to the workers: this very code, the config, and the files that it names."""
+"""The archive that `launch` sends to the workers: this package, the config, and the local files that it names."""
 
 import ast
 import hashlib
 import io
-import re
-import shlex
 import sys
 import tarfile
 from importlib import metadata
@@ -14,107 +12,150 @@ from typing import Any
 import yaml
 
 from mlm_tpu.config.presets import PRESETS
-from mlm_tpu.config.schema import Config, LaunchConfig, nest
+from mlm_tpu.config.schema import Config, nest
 from mlm_tpu.errors import UserError
-from mlm_tpu.tpu.reachability import is_here
+from mlm_tpu.tpu.environment import requirements_text, settings_script
+from mlm_tpu.tpu.reachability import TOKENIZER_SUFFIXES, is_local_tokenizer
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE_DIR = Path(__file__).parents[1]
+_WORKER_SCRIPT = Path(__file__).with_name("worker.sh")
+_SECTIONS_NOT_SENT = ("launch.", "cluster.")
+_OWNER_ONLY = 0o600  # launch.env may hold a token.
 
 
 class Bundle:
+    """The files of one job. Its `digest` tells whether a worker runs this job or another."""
+
     def __init__(self, config: Config) -> None:
-        self._launch, self._files = config.launch, {"worker.sh": Path(__file__).with_name("worker.sh").read_bytes()}
-        given = config.flat(only_given=True)
-        values = {
-            key: self._sent(key, value) for key, value in given.items() if not key.startswith(("launch.", "cluster."))
-        }
+        self._launch = config.launch
+        self._files = {"worker.sh": _WORKER_SCRIPT.read_bytes()}
+        self._add_config(config)
+        self._files["settings.sh"] = settings_script(config.launch).encode()
+        if not config.launch.image:
+            self._add_package()
+        self.digest = _digest(self._files)
+
+    def write(self, archive: Path) -> None:
+        """Write the bundle as a .tar.gz file."""
+        files = self._files | {"digest": self.digest.encode()}
+        with tarfile.open(archive, "w:gz") as tar:
+            for name, content in files.items():
+                entry = tarfile.TarInfo(name)
+                entry.size = len(content)
+                entry.mode = _OWNER_ONLY
+                tar.addfile(entry, io.BytesIO(content))
+        archive.chmod(_OWNER_ONLY)
+
+    def _add_package(self) -> None:
+        """Add mlm_tpu itself, with its presets, version and requirements."""
+        for file in _PACKAGE_DIR.rglob("*.py"):
+            self._files[f"mlm_tpu/{file.relative_to(_PACKAGE_DIR)}"] = file.read_bytes()
+        for preset in PRESETS.values():
+            self._files[f"mlm_tpu/configs/{preset.name}"] = preset.read_bytes()
+        version = metadata.version("mlm-tpu")
+        self._files["mlm_tpu.dist-info/METADATA"] = f"Name: mlm-tpu\nVersion: {version}\n".encode()
+        self._files["requirements.txt"] = requirements_text(self._launch.packages).encode()
+
+    def _add_config(self, config: Config) -> None:
+        """Add config.yaml and the local files that it names. Their paths become paths inside the bundle."""
+        values = {}
+        for key, value in config.flat(only_given=True).items():
+            if key.startswith(_SECTIONS_NOT_SENT):
+                continue
+            if key == "tokenizer.source" and is_local_tokenizer(value):
+                values[key] = self._add_tokenizer(Path(value).expanduser())
+            else:
+                values[key] = self._map_hooks(key, value)
         if config.train.platform == "auto":
             values["train.platform"] = "tpu"
         self._files["config.yaml"] = yaml.safe_dump(nest(values), allow_unicode=True).encode()
-        self._files["settings.sh"] = _settings(config.launch).encode()
-        if not config.launch.image:
-            self._add_code()
-        self.digest = hashlib.sha256(repr(sorted(self._files.items())).encode()).hexdigest()[:16]
 
-    def write(self, archive: Path) -> None:
-        with tarfile.open(archive, "w:gz") as tar:
-            for name, data in (self._files | {"digest": self.digest.encode()}).items():
-                entry = tarfile.TarInfo(name)
-                entry.size, entry.mode = len(data), 0o600
-                tar.addfile(entry, io.BytesIO(data))
-        archive.chmod(0o600)  # launch.env may hold a token.
+    def _add_tokenizer(self, path: Path) -> str:
+        """Add a local tokenizer, and return its path on a worker."""
+        for file in _tokenizer_files(path):
+            self._files[f"tokenizer/{file.name}"] = file.read_bytes()
+        return "tokenizer" if path.is_dir() else f"tokenizer/{path.name}"
 
-    def _add_code(self) -> None:
-        self._files |= {f"mlm_tpu/{file.relative_to(_PACKAGE)}": file.read_bytes() for file in _PACKAGE.rglob("*.py")}
-        self._files |= {f"mlm_tpu/configs/{file.name}": file.read_bytes() for file in PRESETS.values()}
-        self._files["mlm_tpu.dist-info/METADATA"] = f"Name: mlm-tpu\nVersion: {metadata.version('mlm-tpu')}\n".encode()
-        self._files["requirements.txt"] = "\n".join([*_pinned_requirements(), *self._launch.packages]).encode()
-
-    def _sent(self, key: str, value: Any) -> Any:
-        """The value as a worker needs it. The files that it names join the bundle."""
+    def _map_hooks(self, key: str, value: Any) -> Any:
+        """The config value, with each hook in it replaced by the result of `_add_hook`."""
         if isinstance(value, list):
-            return [self._sent(key, item) for item in value]
+            return [self._map_hooks(key, item) for item in value]
         if isinstance(value, dict):
-            return {name: self._sent(name, item) for name, item in value.items()}
+            return {name: self._map_hooks(name, item) for name, item in value.items()}
         if value and key.endswith(("transform", "collate")):
-            return self._hook(key, value)
-        if key == "tokenizer.source" and is_here(value):
-            path = Path(value).expanduser()
-            beside = ("tokenizer_config.json", "vocab.json", f"{path.stem.replace('vocab', 'merges')}.txt")
-            files = path.iterdir() if path.is_dir() else [path, *map(path.with_name, beside)]
-            wanted = (
-                file
-                for file in files
-                if file.is_file() and (file == path or file.suffix in (".json", ".txt", ".model"))
-            )
-            self._files |= {f"tokenizer/{file.name}": file.read_bytes() for file in wanted}
-            return "tokenizer" if path.is_dir() else f"tokenizer/{path.name}"
+            return self._add_hook(key, value)
         return value
 
-    def _hook(self, key: str, reference: str) -> str:
-        home, _, function = reference.rpartition(":")
-        if not home.endswith(".py"):
-            if home.partition(".")[0] in sys.stdlib_module_names or self._launch.packages or self._launch.image:
-                return reference
+    def _add_hook(self, key: str, reference: str) -> str:
+        """Add the files of a hook, `file.py:function` or `module:function`, and return its reference on a worker."""
+        location, _, function = reference.rpartition(":")
+        if not location.endswith(".py"):
+            self._require_module_on_workers(key, location)
+            return reference
+
+        file = Path(location)
+        if not file.is_file():
+            raise UserError(f"{key}: there is no file {location}.\nPut it beside the config.")
+        # Two hooks may have the same file name.
+        content_hash = hashlib.sha256(file.read_bytes()).hexdigest()[:8]
+        bundle_dir = f"hooks/{content_hash}"
+        self._add_with_local_imports(file, file.parent, bundle_dir)
+        return f"{bundle_dir}/{file.name}:{function}"
+
+    def _require_module_on_workers(self, key: str, module: str) -> None:
+        in_standard_library = _top_level(module) in sys.stdlib_module_names
+        may_be_installed = bool(self._launch.packages or self._launch.image)
+        if not in_standard_library and not may_be_installed:
             raise UserError(
-                f"{key}: the workers have no module {home}.\nName its package in launch.packages, or give a file."
+                f"{key}: the TPU workers have no module {module}.\n"
+                "Add its package to launch.packages, or give the hook as file.py:function."
             )
-        if not Path(home).is_file():
-            raise UserError(f"{key}: there is no file {home}.\nPut it beside the config.")
-        folder = f"hooks/{hashlib.sha256(Path(home).read_bytes()).hexdigest()[:8]}"
-        self._add_with_neighbours(Path(home), Path(home).parent, folder)
-        return f"{folder}/{Path(home).name}:{function}"
 
-    def _add_with_neighbours(self, file: Path, root: Path, folder: str) -> None:
-        if (name := f"{folder}/{file.relative_to(root)}") in self._files or not file.is_file():
+    def _add_with_local_imports(self, file: Path, hook_dir: Path, bundle_dir: str) -> None:
+        """Add a Python file and, recursively, the modules and packages in `hook_dir` that it imports."""
+        name = f"{bundle_dir}/{file.relative_to(hook_dir)}"
+        if name in self._files or not file.is_file():
             return
-        self._files[name] = file.read_bytes()
-        try:
-            nodes = list(ast.walk(ast.parse(self._files[name])))
-        except SyntaxError as error:
-            raise UserError(f"{file}, line {error.lineno}: {error.msg}.\nMend the hook.") from None
-        modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-        for module in modules + [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]:
-            if top := (module or "").partition(".")[0]:
-                for neighbour in (root / f"{top}.py", *(root / top).rglob("*.py")):
-                    self._add_with_neighbours(neighbour, root, folder)
+        source = file.read_bytes()
+        self._files[name] = source
+        for module in _top_level_imports(file, source):
+            module_file = hook_dir / f"{module}.py"
+            package_files = (hook_dir / module).rglob("*.py")
+            for imported in (module_file, *package_files):
+                self._add_with_local_imports(imported, hook_dir, bundle_dir)
 
 
-def _settings(launch: LaunchConfig) -> str:
-    """Users' values reach a worker in this file alone, never on a command line that a second shell reads."""
-    return (
-        f"python_version={sys.version_info.major}.{sys.version_info.minor}\n"
-        f"image={shlex.quote(launch.image or '')}\n"
-        f"variables=({shlex.join(f'{name}={value}' for name, value in launch.env.items())})\n"
-        f"docker_flags=({shlex.join(f'--env={name}' for name in launch.env)})\n"
-    )
+def _digest(files: dict[str, bytes]) -> str:
+    listing = repr(sorted(files.items()))
+    return hashlib.sha256(listing.encode()).hexdigest()[:16]
 
 
-def _pinned_requirements() -> list[str]:
-    """Ours, at the versions that are installed here, so that the rehearsal and every new slice have the same."""
-    pinned = []
-    for requirement in metadata.requires("mlm-tpu") or ():
-        name, extras = re.findall(r"^([\w.-]+)(\[.*?\])?", requirement)[0]
-        if "extra ==" not in requirement and any(metadata.distributions(name=name)):
-            pinned.append(f"{name}{'[tpu]' if name == 'jax' else extras}=={metadata.version(name)}")
-    return pinned
+def _tokenizer_files(path: Path) -> list[Path]:
+    """The tokenizer files in a folder; or one tokenizer file, with the files beside it that belong to it."""
+    if path.is_dir():
+        return [file for file in path.iterdir() if file.is_file() and file.suffix in TOKENIZER_SUFFIXES]
+    merges_stem = path.stem.replace("vocab", "merges")
+    candidates = [
+        path,
+        path.with_name("tokenizer_config.json"),
+        path.with_name("vocab.json"),
+        path.with_name(f"{merges_stem}.txt"),
+    ]
+    return [file for file in candidates if file.is_file()]
+
+
+def _top_level_imports(file: Path, source: bytes) -> list[str]:
+    """The top-level names of the modules that a Python file imports."""
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except SyntaxError as error:
+        raise UserError(f"{file}, line {error.lineno}: {error.msg}.\nFix the hook.") from None
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            modules.extend(alias.name for alias in node.names)
+    return [_top_level(module) for module in modules]
+
+
+def _top_level(module: str) -> str:
+    return module.partition(".")[0]

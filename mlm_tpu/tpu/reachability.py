@@ -1,6 +1,10 @@
-"""What a slice's workers can reach. They cannot see this machine's disks, and their own are lost with them."""
+"""Checks that a slice's workers can reach what the config names.
+
+Workers cannot see this machine's disks, and their own disks are deleted with the slice.
+"""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from mlm_tpu.config.schema import Config
@@ -8,26 +12,58 @@ from mlm_tpu.errors import UserError
 from mlm_tpu.readers.sources import DEMO
 from mlm_tpu.tokenization import residues
 
+TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
+_BUCKET_PATH = re.compile(r"gs://[^/]")
+_HUB_DATASET = re.compile(r"hf://\w")
+_HUB_REPO_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+
 
 def require_reachable(config: Config) -> None:
-    places = [("output_dir", config.output_dir), ("data.cache_dir", config.data.cache_dir)]
+    """Refuse a config with an output folder, data, model or tokenizer that the workers cannot reach."""
+    _require_in_bucket("output_dir", config.output_dir)
+    _require_in_bucket("data.cache_dir", config.data.cache_dir)
+    for key, path in _data_paths(config):
+        if path != DEMO and not _HUB_DATASET.match(path):
+            _require_in_bucket(key, path)
+
+    _require_on_hub("model.init_from", config.model.init_from)
+    if not is_local_tokenizer(config.tokenizer.source):  # A local one travels in the bundle.
+        _require_on_hub("tokenizer.source", config.tokenizer.source)
+
+
+def is_local_tokenizer(source: str | None) -> bool:
+    """Whether `tokenizer.source` names a file or a folder on this machine."""
+    if source is None or source in residues.KINDS:
+        return False
+    return Path(source).expanduser().exists()
+
+
+def _data_paths(config: Config) -> Iterator[tuple[str, str]]:
+    """Every data path, with its config key."""
     for split in ("train", "validation", "test"):
-        paths = (path for source in config.data.sources(split) for path in source.paths)
-        places += [(f"data.{split}", path) for path in paths if path != DEMO and not re.match(r"hf://\w", path)]
-    for key, place in places:
-        if place and not re.match(r"gs://[^/]", place):
-            raise UserError(f"{key} is {place}, which the workers cannot reach.\nUse gs://bucket/path.")
-
-    tokenizer = None if is_here(config.tokenizer.source) else config.tokenizer.source  # One that is here is sent.
-    for key, source in (("model.init_from", config.model.init_from), ("tokenizer.source", tokenizer)):
-        if source and source not in residues.KINDS and not _may_be_on_the_hub(source):
-            raise UserError(f"{key} is {source}, which the workers cannot reach.\nCheck it, or use a name on the Hub.")
+        for source in config.data.sources(split):
+            for path in source.paths:
+                yield f"data.{split}", path
 
 
-def is_here(source: str | None) -> bool:
-    return source is not None and source not in residues.KINDS and Path(source).expanduser().exists()
+def _require_in_bucket(key: str, path: str | None) -> None:
+    if path and not _BUCKET_PATH.match(path):
+        raise UserError(f"{key} is {path}, which the TPU workers cannot reach.\nUse gs://bucket/path.")
 
 
-def _may_be_on_the_hub(name: str) -> bool:
-    is_a_path = name.endswith((".json", ".txt", ".model")) or Path(name.partition("/")[0]).exists()
-    return not is_a_path and bool(re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name))
+def _require_on_hub(key: str, source: str | None) -> None:
+    if not source or source in residues.KINDS:
+        return
+    if not _looks_like_hub_id(source):
+        raise UserError(
+            f"{key} is {source}, which the TPU workers cannot reach.\n"
+            "Check the spelling, or use a name on the Hugging Face Hub."
+        )
+
+
+def _looks_like_hub_id(name: str) -> bool:
+    first_component = name.partition("/")[0]
+    is_path = name.endswith(TOKENIZER_SUFFIXES) or Path(first_component).exists()
+    if is_path:
+        return False
+    return _HUB_REPO_ID.fullmatch(name) is not None

@@ -1,0 +1,47 @@
+"""The workers' environment: their Python version, packages, Docker image and environment variables."""
+
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from mlm_tpu.config.schema import LaunchConfig
+
+
+def settings_script(launch: LaunchConfig) -> str:
+    """The text of settings.sh, which worker.sh sources.
+
+    Users' values reach a worker in this file alone, never on a command line that a second shell would parse.
+    """
+    variables = [f"{name}={value}" for name, value in launch.env.items()]
+    docker_flags = [f"--env={name}" for name in launch.env]
+    return (
+        f"python_version={sys.version_info.major}.{sys.version_info.minor}\n"
+        f"image={shlex.quote(launch.image or '')}\n"
+        f"variables=({shlex.join(variables)})\n"
+        f"docker_flags=({shlex.join(docker_flags)})\n"
+    )
+
+
+def requirements_text(extra_packages: Sequence[str]) -> str:
+    """The text of requirements.txt."""
+    return "\n".join([*_pinned_dependencies(), *extra_packages])
+
+
+def _pinned_dependencies() -> list[str]:
+    """Our direct dependencies at their installed versions, so that every new slice runs what was tried locally."""
+    pinned = []
+    for requirement in metadata.requires("mlm-tpu") or ():
+        name, extras = re.findall(r"^([\w.-]+)(\[.*?\])?", requirement)[0]
+        is_optional = "extra ==" in requirement
+        if is_optional or not _is_installed(name):
+            continue
+        if name == "jax":
+            extras = "[tpu]"
+        pinned.append(f"{name}{extras}=={metadata.version(name)}")
+    return pinned
+
+
+def _is_installed(package: str) -> bool:
+    return any(metadata.distributions(name=package))
