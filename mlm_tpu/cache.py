@@ -1,4 +1,4 @@
-"""Where trained tokenizers and token stores are kept, under keys made from contents alone."""
+"""The cache of trained tokenizers, token stores and compiled programs. Its keys depend on contents, not on paths."""
 
 import hashlib
 import json
@@ -17,67 +17,86 @@ from mlm_tpu.storage import Location
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    """A hash of a JSON value, as 32 hex digits. Cache entries and runs store these, so it must never change."""
+    canonical = json.dumps(value, sort_keys=True)
+    return hashlib.sha256(canonical.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
 class Cache:
-    """Entries are used from `root`, on this host's disk. `shared` carries them from one host to the others."""
+    """A cache on this host's disk, and optionally a shared one through which hosts exchange entries."""
 
-    root: Path
+    root: Path  # Entries are always read from here.
     shared: Location | None = None
 
     @classmethod
     def at(cls, cache_dir: str | None) -> "Cache":
-        own = Path(platformdirs.user_cache_dir("mlm_tpu"))
-        named = storage.locate(cache_dir) if cache_dir else own
-        return cls(named) if isinstance(named, Path) else cls(own, named)
+        """The cache in `cache_dir`, or else the user's. A bucket becomes the shared cache, behind the user's."""
+        user_cache = Path(platformdirs.user_cache_dir("mlm_tpu"))
+        if not cache_dir:
+            return cls(root=user_cache)
+        location = storage.locate(cache_dir)
+        if isinstance(location, Path):
+            return cls(root=location)
+        return cls(root=user_cache, shared=location)
 
     @property
     def programs(self) -> Location:
-        """For JAX's compiled programs. In a shared place they outlive a preempted slice."""
+        """The folder of JAX's compilation cache. In the shared cache it outlives a preempted slice."""
         return (self.shared or self.root) / "programs"
 
     def folder(self, kind: str, key: Any, build: Callable[[Path], None]) -> Path:
-        """The entry for `key`, which `build` writes if it is nowhere yet."""
+        """The local folder of the entry for `key`. If no cache has it yet, `build` writes it into an empty folder."""
+        name = digest(key)
+        local_entry = self.root / kind / name
         if self.shared is None:
-            return self._local(kind, key, build)
-        copy, is_whole = self.shared / kind / digest(key), self.shared / kind / f"{digest(key)}.whole"
+            _build_once(local_entry, build)
+            return local_entry
 
-        def fetch(folder: Path) -> None:
-            with console.progress_bar(f"Copying {copy} to this host"):
-                storage.copy_files(copy, folder)
-
-        if is_whole.exists():
-            return self._local(kind, key, fetch)
-        target = self._local(kind, key, build)
-        with console.progress_bar(f"Copying to {copy}"):
-            storage.copy_files(target, copy)
-        storage.write_text(is_whole, "whole")
-        return target
-
-    def _local(self, kind: str, key: Any, build: Callable[[Path], None]) -> Path:
-        """Processes that race build it once."""
-        target = self.root / kind / digest(key)
-        if target.exists():
-            return target
-        with locked(target):
-            if not target.exists():
-                for abandoned in target.parent.glob(f".{target.name}.*"):
-                    shutil.rmtree(abandoned)
-                with storage.staged(target) as draft:
-                    build(draft)
-        return target
+        shared_entry = self.shared / kind / name
+        # A bucket cannot rename a folder atomically, so a marker tells that the upload has finished.
+        complete_marker = self.shared / kind / f"{name}.whole"
+        if complete_marker.exists():
+            _build_once(local_entry, lambda draft: _download(shared_entry, draft))
+        else:
+            _build_once(local_entry, build)
+            _upload(local_entry, shared_entry)
+            storage.write_text(complete_marker, "whole")
+        return local_entry
 
 
 @contextmanager
 def locked(entry: Path) -> Iterator[None]:
+    """Hold the file lock of a cache entry. If another process has it, say so and wait."""
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(entry.with_name(f"{entry.name}.lock"))
-    with ExitStack() as held:
+    with ExitStack() as stack:
         try:
-            held.enter_context(lock.acquire(blocking=False))
+            stack.enter_context(lock.acquire(blocking=False))
         except filelock.Timeout:
             with console.progress_bar(f"Waiting for another process to write {entry}"):
-                held.enter_context(lock.acquire())
+                stack.enter_context(lock.acquire())
         yield
+
+
+def _build_once(entry: Path, build: Callable[[Path], None]) -> None:
+    """Create `entry` atomically, unless it exists. Of several processes that race, only one calls `build`."""
+    if entry.exists():
+        return
+    with locked(entry):
+        if entry.exists():  # Another process built it while this one waited.
+            return
+        for abandoned_draft in entry.parent.glob(f".{entry.name}.*"):
+            shutil.rmtree(abandoned_draft)
+        with storage.staged(entry) as draft:
+            build(draft)
+
+
+def _download(shared_entry: Location, local_entry: Path) -> None:
+    with console.progress_bar(f"Copying {shared_entry} to this host"):
+        storage.copy_files(shared_entry, local_entry)
+
+
+def _upload(local_entry: Path, shared_entry: Location) -> None:
+    with console.progress_bar(f"Copying to {shared_entry}"):
+        storage.copy_files(local_entry, shared_entry)
