@@ -1,57 +1,103 @@
-"""Tokenizers with one token a residue, and what a corpus's letters say about it."""
+"""The built-in protein and DNA tokenizers, with one token per residue, and tests for whether a corpus is sequences.
+
+`counts` is always a token store's: it has the count of each ASCII character, and of all "bytes".
+"""
 
 import json
 import string
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers
 
-# The proteins' ids are ESM-2's, so that its weights fit. A dot can stand between two chains.
-_TOKENS = {
-    "protein": [*"LAGVSERTIDPKQNFYMHWCXBUZO.-", "<null_1>"],
-    "dna": [*"ACGTN"],
+
+@dataclass(frozen=True)
+class _Alphabet:
+    tokens: list[str]  # in the order of their ids
+    substitutions: dict[str, str]  # what a letter without a token of its own is read as
+    rare_letters: str  # those whose count is reported
+
+
+_DNA_AMBIGUITY_CODES = "RYSWKMBDHV"
+_ALPHABETS = {
+    # The ids are ESM-2's, so that its weights fit. A dot can stand between two chains.
+    "protein": _Alphabet(
+        tokens=[*"LAGVSERTIDPKQNFYMHWCXBUZO.-", "<null_1>"],
+        substitutions={"J": "X"},
+        rare_letters="XBUZOJ",
+    ),
+    "dna": _Alphabet(
+        tokens=[*"ACGTN"],
+        substitutions={"U": "T"} | dict.fromkeys(_DNA_AMBIGUITY_CODES, "N"),
+        rare_letters="N" + _DNA_AMBIGUITY_CODES,
+    ),
 }
-KINDS = tuple(_TOKENS)
-# What becomes of the letters that have no token of their own.
-_STANDS_FOR = {"protein": {"J": "X"}, "dna": {"U": "T"} | dict.fromkeys("RYSWKMBDHV", "N")}
-_RARE = {"protein": "XBUZOJ", "dna": "NRYSWKMBDHV"}
+KINDS = tuple(_ALPHABETS)
+
 _NUCLEOTIDES = "ACGTUN"
+_MIN_DISTINCT_NUCLEOTIDES = 3
+_MIN_NUCLEOTIDE_SHARE = 0.9  # of the letters, in DNA
+_MIN_CAPITAL_SHARE = 0.98  # of the bytes, in sequences
 
 
-def backend(kind: str) -> tokenizers.Tokenizer:
-    vocabulary = {token: n for n, token in enumerate(["<cls>", "<pad>", "<eos>", "<unk>", *_TOKENS[kind], "<mask>"])}
-    built = tokenizers.Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>"))
-    capitals = [normalizers.Replace(letter, letter.upper()) for letter in string.ascii_lowercase]
-    others = [normalizers.Replace(letter, token) for letter, token in _STANDS_FOR[kind].items()]
-    built.normalizer = normalizers.Sequence([normalizers.Replace(Regex(r"[\s*]"), ""), *capitals, *others])
-    built.decoder = decoders.Fuse()
-    built.add_special_tokens([token for token in vocabulary if len(token) > 1])
-    return built
+def build_backend(kind: str) -> tokenizers.Tokenizer:
+    """The pipeline of the built-in "protein" or "dna" tokenizer."""
+    alphabet = _ALPHABETS[kind]
+    tokens = ["<cls>", "<pad>", "<eos>", "<unk>", *alphabet.tokens, "<mask>"]
+    vocabulary = {token: token_id for token_id, token in enumerate(tokens)}
+    # BPE without merges makes each character a token.
+    backend = tokenizers.Tokenizer(models.BPE(vocabulary, [], unk_token="<unk>"))
+
+    drop_spaces_and_stops = normalizers.Replace(Regex(r"[\s*]"), "")
+    capitalize = [normalizers.Replace(letter, letter.upper()) for letter in string.ascii_lowercase]
+    substitute = [normalizers.Replace(letter, token) for letter, token in alphabet.substitutions.items()]
+    backend.normalizer = normalizers.Sequence([drop_spaces_and_stops, *capitalize, *substitute])
+    backend.decoder = decoders.Fuse()
+    backend.add_special_tokens([token for token in tokens if len(token) > 1])
+    return backend
 
 
-def is_ours(definition: Mapping[str, Any]) -> bool:
-    """Whether this tokenizer.json came from `backend`, and so treats each letter by itself."""
-    own = [json.loads(backend(kind).to_str()) for kind in KINDS]
-    return any(all(definition[part] == one[part] for part in ("normalizer", "pre_tokenizer", "model")) for one in own)
+def is_built_in(definition: Mapping[str, Any]) -> bool:
+    """Whether this tokenizer.json came from `build_backend`, and so encodes each character by itself."""
+    for kind in KINDS:
+        built_in = json.loads(build_backend(kind).to_str())
+        if all(definition[part] == built_in[part] for part in ("normalizer", "pre_tokenizer", "model")):
+            return True
+    return False
 
 
-def _count(tally: Mapping[str, int], letters: str) -> int:
-    return sum(tally.get(letter, 0) for letter in {*letters.upper(), *letters.lower()})
+def are_sequences(counts: Mapping[str, int]) -> bool:
+    """Whether a corpus is biological sequences: capital letters, and next to nothing else."""
+    capitals = _count(counts, string.ascii_uppercase)
+    return counts["bytes"] > 0 and capitals >= _MIN_CAPITAL_SHARE * counts["bytes"]
 
 
-def are_sequences(tally: Mapping[str, int]) -> bool:
-    """From a store's counts of characters: capital letters, and next to nothing else."""
-    return sum(tally.get(letter, 0) for letter in string.ascii_uppercase) >= 0.98 * tally["bytes"] > 0
+def look_like_dna(counts: Mapping[str, int]) -> bool:
+    """Whether nearly all the letters of a corpus are nucleotides, of several kinds."""
+    nucleotide_counts = [_count_either_case(counts, letter) for letter in _NUCLEOTIDES]
+    distinct = sum(count > 0 for count in nucleotide_counts)
+    letters = _count(counts, string.ascii_letters)
+    return distinct >= _MIN_DISTINCT_NUCLEOTIDES and sum(nucleotide_counts) >= _MIN_NUCLEOTIDE_SHARE * letters
 
 
-def look_like_dna(tally: Mapping[str, int]) -> bool:
-    bases = sum(_count(tally, letter) > 0 for letter in _NUCLEOTIDES)
-    return bases >= 3 and _count(tally, _NUCLEOTIDES) >= 0.9 * _count(tally, string.ascii_letters)
+def policy(kind: str, counts: Mapping[str, int]) -> Iterator[str]:
+    """Phrases for the user on how many characters of a corpus the built-in tokenizer changes, drops or finds rare."""
+    lower_case = _count(counts, string.ascii_lowercase)
+    yield f"{lower_case:,} lower-case letters read as capitals"
+
+    spaces = _count(counts, string.whitespace)
+    stops = _count(counts, "*")
+    yield f"{spaces:,} spaces and {stops:,} stops dropped"
+
+    rare_letters = _ALPHABETS[kind].rare_letters
+    yield f"{_count_either_case(counts, rare_letters):,} rare letters ({rare_letters})"
 
 
-def policy(kind: str, tally: Mapping[str, int]) -> Iterator[str]:
-    yield f"{sum(tally.get(letter, 0) for letter in string.ascii_lowercase):,} lower-case letters read as capitals"
-    yield f"{_count(tally, string.whitespace):,} spaces and {_count(tally, '*'):,} stops dropped"
-    yield f"{_count(tally, _RARE[kind]):,} rare letters ({_RARE[kind]})"
+def _count(counts: Mapping[str, int], characters: str) -> int:
+    return sum(counts.get(character, 0) for character in characters)
+
+
+def _count_either_case(counts: Mapping[str, int], capitals: str) -> int:
+    return _count(counts, capitals) + _count(counts, capitals.lower())

@@ -1,61 +1,123 @@
-"""A SentencePiece model as a `tokenizers` pipeline, which is what an export needs."""
+"""Converting a SentencePiece model to a `tokenizers` pipeline that gives the same ids, which an export needs."""
 
 import re
 from pathlib import Path
 from typing import Any
 
 import tokenizers
-from sentencepiece import sentencepiece_model_pb2 as proto
+from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from mlm_tpu.errors import UserError
 
 _SPACE = "▁"
-_CONTROL = re.compile(r"<.+>|\[.+\]")
-_Piece = proto.ModelProto.SentencePiece
+_SPECIAL_TOKEN_SPELLING = re.compile(r"<.+>|\[.+\]")
+_Piece = sentencepiece_model_pb2.ModelProto.SentencePiece
 
 
 def convert(path: Path) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
-    """The pipeline, and the roles that the model names."""
-    model = proto.ModelProto.FromString(path.read_bytes())
-    trained, rules = model.trainer_spec, model.normalizer_spec
-    if trained.treat_whitespace_as_suffix or trained.model_type == trained.WORD:
-        raise UserError(f"tokenizer.source: {path} is a kind of SentencePiece model that is not read.\nTrain another.")
-    backend = tokenizers.Tokenizer(_model(model))
+    """The pipeline and the `special_tokens_map` of a SentencePiece model file."""
+    proto = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())
+    trainer_spec = proto.trainer_spec
+    if trainer_spec.treat_whitespace_as_suffix or trainer_spec.model_type == trainer_spec.WORD:
+        raise UserError(
+            f"tokenizer.source: {path} is a SentencePiece model with model_type=word or treat_whitespace_as_suffix, "
+            "which is not supported.\n"
+            "Use a unigram, bpe or char model that was trained without treat_whitespace_as_suffix."
+        )
 
-    steps: list[Any] = [normalizers.Precompiled(rules.precompiled_charsmap)] if rules.precompiled_charsmap else []
-    if rules.remove_extra_whitespaces:
-        steps += [normalizers.Replace(Regex(" +"), " "), normalizers.Replace(Regex(r"\A | \z"), "")]
-    steps += [normalizers.Prepend(_SPACE)] * rules.add_dummy_prefix
-    backend.normalizer = normalizers.Sequence([*steps, normalizers.Replace(" ", _SPACE)])
-    # Words are encoded one by one, which is faster, unless some piece reaches across a space.
-    if not any(_SPACE in piece.piece[1:] for piece in model.pieces):
+    is_unigram = trainer_spec.model_type == trainer_spec.UNIGRAM
+    backend = tokenizers.Tokenizer(_unigram_model(proto) if is_unigram else _bpe_model(proto))
+    backend.normalizer = _normalizer(proto.normalizer_spec)
+    backend.decoder = _decoder(proto.normalizer_spec)
+
+    # Encoding word by word is faster, and gives the same ids unless some piece spans a space.
+    some_piece_spans_a_space = any(_SPACE in piece.piece[1:] for piece in proto.pieces)
+    if not some_piece_spans_a_space:
         backend.pre_tokenizer = pre_tokenizers.Split(_SPACE, "merged_with_next")
-    undo = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
-    backend.decoder = decoders.Sequence(undo + [decoders.Strip(" ", left=1)] * rules.add_dummy_prefix)
 
-    for piece in model.pieces:
-        is_own = piece.type == _Piece.USER_DEFINED and _CONTROL.fullmatch(piece.piece)
-        if is_own or piece.type in (_Piece.CONTROL, _Piece.UNKNOWN):
+    for piece in proto.pieces:
+        if _is_special(piece):
             backend.add_special_tokens([piece.piece])
-    ids = {"unk": trained.unk_id, "bos": trained.bos_id, "eos": trained.eos_id, "pad": trained.pad_id}
-    ids |= {"cls": trained.bos_id, "sep": trained.eos_id}
-    return backend, {f"{role}_token": model.pieces[index].piece for role, index in ids.items() if index >= 0}
+    return backend, _special_tokens_map(proto)
 
 
-def _model(model: Any) -> models.Model:
-    trained, pieces = model.trainer_spec, model.pieces
-    if trained.model_type == trained.UNIGRAM:
-        return models.Unigram([(p.piece, p.score) for p in pieces], trained.unk_id, trained.byte_fallback)
-    ids = {piece.piece: index for index, piece in enumerate(pieces)}
-    # It merges whichever neighbours make the piece with the best score.
-    learnt = sorted((piece for piece in pieces if piece.type == _Piece.NORMAL), key=lambda piece: -piece.score)
-    halves = ((piece.piece[:cut], piece.piece[cut:]) for piece in learnt for cut in range(1, len(piece.piece)))
-    merges = [(left, right) for left, right in halves if left in ids and right in ids]
-    if any(piece.type == _Piece.USER_DEFINED and not _CONTROL.fullmatch(piece.piece) for piece in pieces):
+def _unigram_model(proto: Any) -> models.Model:
+    scored_pieces = [(piece.piece, piece.score) for piece in proto.pieces]
+    return models.Unigram(scored_pieces, proto.trainer_spec.unk_id, proto.trainer_spec.byte_fallback)
+
+
+def _bpe_model(proto: Any) -> models.Model:
+    """The model for SentencePiece's BPE, and for its character model, which is BPE without merges."""
+    if any(piece.type == _Piece.USER_DEFINED and not _is_special(piece) for piece in proto.pieces):
         raise UserError(
             "tokenizer.source: this SentencePiece BPE model has user-defined words, whose ids no export would keep.\n"
-            "Use a Unigram model, or one whose user-defined symbols are all control tokens such as <mask>."
+            "Use a Unigram model, or one whose user-defined symbols are all special tokens such as <mask>."
         )
-    unknown = pieces[trained.unk_id].piece
-    return models.BPE(ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=trained.byte_fallback)
+    vocabulary = {piece.piece: token_id for token_id, piece in enumerate(proto.pieces)}
+    return models.BPE(
+        vocabulary,
+        _bpe_merges(proto, vocabulary),
+        unk_token=proto.pieces[proto.trainer_spec.unk_id].piece,
+        fuse_unk=True,
+        byte_fallback=proto.trainer_spec.byte_fallback,
+    )
+
+
+def _bpe_merges(proto: Any, vocabulary: dict[str, int]) -> list[tuple[str, str]]:
+    """Every pair of pieces that makes a learned piece, the best score first.
+
+    SentencePiece stores no merges: it joins whichever neighbours make the piece with the best score.
+    """
+    learned = [piece for piece in proto.pieces if piece.type == _Piece.NORMAL]
+    learned.sort(key=lambda piece: -piece.score)
+    merges = []
+    for piece in learned:
+        text = piece.piece
+        for cut in range(1, len(text)):
+            left = text[:cut]
+            right = text[cut:]
+            if left in vocabulary and right in vocabulary:
+                merges.append((left, right))
+    return merges
+
+
+def _normalizer(normalizer_spec: Any) -> normalizers.Normalizer:
+    steps: list[Any] = []
+    if normalizer_spec.precompiled_charsmap:
+        steps.append(normalizers.Precompiled(normalizer_spec.precompiled_charsmap))
+    if normalizer_spec.remove_extra_whitespaces:
+        steps.append(normalizers.Replace(Regex(" +"), " "))
+        steps.append(normalizers.Replace(Regex(r"\A | \z"), ""))
+    if normalizer_spec.add_dummy_prefix:
+        steps.append(normalizers.Prepend(_SPACE))
+    steps.append(normalizers.Replace(" ", _SPACE))
+    return normalizers.Sequence(steps)
+
+
+def _decoder(normalizer_spec: Any) -> decoders.Decoder:
+    steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    if normalizer_spec.add_dummy_prefix:
+        steps.append(decoders.Strip(" ", left=1))
+    return decoders.Sequence(steps)
+
+
+def _is_special(piece: Any) -> bool:
+    """Whether a piece is a special token: of type CONTROL or UNKNOWN, or user-defined and spelled like <mask>."""
+    if piece.type == _Piece.USER_DEFINED:
+        return _SPECIAL_TOKEN_SPELLING.fullmatch(piece.piece) is not None
+    return piece.type in (_Piece.CONTROL, _Piece.UNKNOWN)
+
+
+def _special_tokens_map(proto: Any) -> dict[str, str]:
+    trainer_spec = proto.trainer_spec
+    ids = {
+        "unk_token": trainer_spec.unk_id,
+        "bos_token": trainer_spec.bos_id,
+        "eos_token": trainer_spec.eos_id,
+        "pad_token": trainer_spec.pad_id,
+        "cls_token": trainer_spec.bos_id,
+        "sep_token": trainer_spec.eos_id,
+    }
+    # SentencePiece disables a special token with the id -1.
+    return {key: proto.pieces[token_id].piece for key, token_id in ids.items() if token_id >= 0}

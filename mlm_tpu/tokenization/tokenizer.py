@@ -1,43 +1,62 @@
-"""A tokenizer, and what the objectives need to know about its ids."""
+"""`Tokenizer`: a `tokenizers` pipeline, its special tokens, and what the tasks need to know about its ids."""
 
 import json
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import tokenizers
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+from tokenizers import processors
 
 from mlm_tpu import storage
 from mlm_tpu.cache import digest
 from mlm_tpu.errors import UserError
-from mlm_tpu.tokenization import residues, word_cache
+from mlm_tpu.tokenization import residues, special_tokens, word_cache
 
 SPECIAL_TOKEN_KEYS = ("pad_token", "unk_token", "bos_token", "eos_token", "cls_token", "sep_token", "mask_token")
-_LONGEST_PIECE = 1 << 20  # The library takes some hundred bytes a character, so a longer record is encoded in pieces.
-_LAST_SPACE = re.compile(r".*\S(?= \S)", re.DOTALL)
+
+# The library needs some hundred bytes per character, so a longer record is encoded in pieces.
+_MAX_PIECE_CHARACTERS = 1 << 20
+_UP_TO_LAST_SPACE = re.compile(r".*\S(?= \S)", re.DOTALL)
+
+# Byte-level vocabularies spell space, tab and line feed with letters of their own.
+_BYTE_LEVEL_SPACES = ("Ġ", "ĉ", "Ċ", " ")
+_SENTENCEPIECE_SPACE = "▁"
+
+# A residue tokenizer has at least DNA's four letters, and few other text tokens, such as ESM's "." and "-".
+_MIN_RESIDUES = 4
+_MAX_NON_RESIDUES = 4
+_NO_TOKEN = -1
 
 
 @dataclass(frozen=True)
 class Tokenizer:
+    """A `tokenizers` pipeline with its special tokens. Methods that change either return a copy."""
+
     backend: tokenizers.Tokenizer
-    special_tokens_map: dict[str, str]  # such as "mask_token": "[MASK]"
+    special_tokens_map: dict[str, str]  # such as {"mask_token": "[MASK]"}
+
+    # Saving and converting
 
     @classmethod
     def open(cls, folder: storage.Location) -> "Tokenizer":
-        """What `save` wrote."""
-        settings = storage.read_json(folder / "tokenizer_config.json")
-        backend = tokenizers.Tokenizer.from_str(json.dumps(storage.read_json(folder / "tokenizer.json")))
-        return cls(backend, {role: settings[role] for role in SPECIAL_TOKEN_KEYS if role in settings})
+        """Read a tokenizer that `save` wrote."""
+        config = storage.read_json(folder / "tokenizer_config.json")
+        definition = storage.read_json(folder / "tokenizer.json")
+        backend = tokenizers.Tokenizer.from_str(json.dumps(definition))
+        special_tokens_map = {key: config[key] for key in SPECIAL_TOKEN_KEYS if key in config}
+        return cls(backend, special_tokens_map)
 
     def save(self, folder: storage.Location, **settings: Any) -> None:
-        # A model's own tokenizer class would rebuild the pipeline its way; this one runs tokenizer.json as it is.
-        settings = {
+        """Write the files that `AutoTokenizer` loads. `settings` are added to tokenizer_config.json."""
+        config = {
+            # A model's own tokenizer class would rebuild the pipeline its way; this one runs tokenizer.json as it is.
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", "attention_mask"],
             "clean_up_tokenization_spaces": False,
@@ -45,178 +64,244 @@ class Tokenizer:
             **settings,
         }
         storage.write_text(folder / "tokenizer.json", self.backend.to_str())
-        storage.write_json(folder / "tokenizer_config.json", settings)
-
-    def special_token_id(self, role: str) -> int | None:
-        return self.backend.token_to_id(self.special_tokens_map[role]) if role in self.special_tokens_map else None
-
-    def encode(self, records: list[str]) -> list[list[int]]:
-        """The ids of each record's text. None is a control token, whatever the text spells."""
-        return [item.ids for item in self._text_only.encode_batch_fast(records, add_special_tokens=False)]
-
-    def encode_flat(self, records: list[str]) -> tuple[NDArray[np.integer], NDArray[np.int64]]:
-        """The same ids as one array of the smallest type, and how many each record has."""
-        dtype = np.uint16 if self.size <= 1 << 16 else np.int32
-        if self._ids_by_letter is not None and all(map(str.isascii, records)):
-            each = [self._ids_by_letter[np.frombuffer(record.encode(), np.uint8)] for record in records]
-            each = [ids[ids >= 0].astype(dtype) for ids in each]
-        elif any(len(record) > _LONGEST_PIECE for record in records):
-            each = [np.concatenate([np.array(self.encode([p])[0], dtype) for p in _pieces(r)]) for r in records]
-        elif self._by_word and records:
-            return self._by_word(records, dtype)
-        else:
-            lists = self.encode(records)
-            return np.fromiter(chain.from_iterable(lists), dtype), np.array([*map(len, lists)], np.int64)
-        return np.concatenate([np.empty(0, dtype), *each]), np.array([*map(len, each)], np.int64)
-
-    def with_special_tokens(self, roles: dict[str, str], sentinels: int = 0) -> "Tokenizer":
-        """A copy that has these roles filled and so many sentinels. No id changes, since new tokens come last."""
-        backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
-        blanks = [f"<extra_id_{number}>" for number in reversed(range(len(self.sentinels), sentinels))]
-        roles = {role: token for role, token in roles.items() if self.special_token_id(role) is None}
-        # A blank stands where a word and the space before it stood, so it takes that space with it.
-        for token in [*roles.values(), *blanks]:
-            is_blank = token in blanks or token == roles.get("mask_token")
-            backend.add_special_tokens([tokenizers.AddedToken(token, lstrip=is_blank, normalized=False)])
-        return Tokenizer(backend, self.special_tokens_map | roles)
-
-    def with_eos_template(self) -> "Tokenizer":
-        eos, eos_id = self.special_tokens_map["eos_token"], self.special_token_id("eos_token")
-        if self.template_ids == ([], [eos_id]):
-            return self
-        backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
-        template = tokenizers.processors.TemplateProcessing(f"$A {eos}", f"$A {eos} $B {eos}", [(eos, eos_id)])
-        backend.post_processor = template
-        return Tokenizer(backend, self.special_tokens_map)
+        storage.write_json(folder / "tokenizer_config.json", config)
 
     def for_transformers(self) -> Any:
+        """This tokenizer as a Transformers `PreTrainedTokenizerFast`."""
         from transformers import PreTrainedTokenizerFast
 
-        backend = tokenizers.Tokenizer.from_str(self.backend.to_str())
-        return PreTrainedTokenizerFast(tokenizer_object=backend, **self.special_tokens_map)
+        return PreTrainedTokenizerFast(tokenizer_object=self._copy_backend(), **self.special_tokens_map)
 
-    def decode(self, ids: Any) -> str:
-        return self.backend.decode([int(token) for token in ids], skip_special_tokens=False)
+    # Changed copies
+
+    def with_special_tokens(self, special_tokens_map: dict[str, str], sentinels: int = 0) -> "Tokenizer":
+        """A copy that also has those of these special tokens that it lacks, and at least `sentinels` sentinels.
+
+        No id changes, since new tokens come last.
+        """
+        missing = {key: token for key, token in special_tokens_map.items() if self.special_token_id(key) is None}
+        # As in T5, the first sentinel gets the highest id.
+        new_numbers = reversed(range(len(self.sentinels), sentinels))
+        new_sentinels = [_sentinel_token(number) for number in new_numbers]
+
+        backend = self._copy_backend()
+        for token in [*missing.values(), *new_sentinels]:
+            is_mask = token in new_sentinels or token == missing.get("mask_token")
+            special_tokens.register(backend, token, is_mask=is_mask)
+        return Tokenizer(backend, self.special_tokens_map | missing)
+
+    def with_eos_template(self) -> "Tokenizer":
+        """This tokenizer with T5's template: nothing before a text, and EOS after it."""
+        eos = self.special_tokens_map["eos_token"]
+        eos_id = self.special_token_id("eos_token")
+        if self.template_ids == ([], [eos_id]):
+            return self
+        backend = self._copy_backend()
+        backend.post_processor = processors.TemplateProcessing(
+            single=f"$A {eos}", pair=f"$A {eos} $B {eos}", special_tokens=[(eos, eos_id)]
+        )
+        return Tokenizer(backend, self.special_tokens_map)
+
+    def _copy_backend(self) -> tokenizers.Tokenizer:
+        return tokenizers.Tokenizer.from_str(self.backend.to_str())
+
+    # Encoding and decoding
+
+    def encode(self, records: list[str]) -> list[list[int]]:
+        """The ids of each record, without the template. Text that spells a special token is encoded as plain text."""
+        encodings = self._plain_text_backend.encode_batch_fast(records, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
+
+    def encode_flat(self, records: list[str]) -> tuple[NDArray[np.integer], NDArray[np.int64]]:
+        """The ids of `encode`, concatenated in the smallest dtype, [tokens], and each record's length, [records]."""
+        dtype = np.uint16 if self.size <= 1 << 16 else np.int32
+        table = self._ascii_id_table
+        if table is not None and all(map(str.isascii, records)):
+            return _concatenate([_look_up_ascii(record, table, dtype) for record in records], dtype)
+        if any(len(record) > _MAX_PIECE_CHARACTERS for record in records):
+            return _concatenate([self._encode_in_pieces(record, dtype) for record in records], dtype)
+        if self._word_encoder is not None and records:
+            return self._word_encoder.encode_flat(records, dtype)
+
+        ids_per_record = self.encode(records)
+        tokens: NDArray[np.integer] = np.fromiter(chain.from_iterable(ids_per_record), dtype)
+        lengths = np.array([len(ids) for ids in ids_per_record], np.int64)
+        return tokens, lengths
+
+    def decode(self, ids: Iterable[Any]) -> str:
+        """The text of these ids, special tokens included."""
+        return self.backend.decode([int(token_id) for token_id in ids], skip_special_tokens=False)
+
+    def _encode_in_pieces(self, record: str, dtype: DTypeLike) -> NDArray[np.integer]:
+        """[tokens]: the ids of one record, in bounded memory."""
+        pieces = []
+        for text in _split_long_record(record):
+            [ids] = self.encode([text])
+            pieces.append(np.array(ids, dtype))
+        return np.concatenate(pieces)
+
+    @cached_property
+    def _plain_text_backend(self) -> tokenizers.Tokenizer:
+        """A copy of the backend whose special tokens have names that no text contains."""
+        aliases = {
+            token: f"{self.fingerprint}x{token_id}x"
+            for token, token_id in self.vocabulary.items()
+            if token_id in self.special_ids
+        }
+        return special_tokens.hide(self.backend, aliases)
+
+    @cached_property
+    def _word_encoder(self) -> word_cache.WordEncoder | None:
+        """The fast path for BERT's pipeline, or None for another."""
+        if not word_cache.words_are_independent(self._definition):
+            return None
+        return word_cache.WordEncoder(self.encode)
+
+    @cached_property
+    def _ascii_id_table(self) -> NDArray[np.int32] | None:
+        """[128]: the id of each ASCII character, or `_NO_TOKEN`. None except for the built-in residue tokenizers.
+
+        For those, a look-up does what the pipeline does, a hundred times as fast.
+        """
+        if not self.residues or not residues.is_built_in(self._definition):
+            return None
+        ids_per_character = self.encode([chr(code) for code in range(128)])
+        return np.array([ids[0] if ids else _NO_TOKEN for ids in ids_per_character], np.int32)
+
+    # The vocabulary
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:
+        """The id of every token, added ones included."""
         return self.backend.get_vocab(with_added_tokens=True)
 
     @cached_property
     def size(self) -> int:
-        """The embedding rows that it needs. Ids may have gaps, so this is not always the number of tokens."""
+        """The number of embedding rows that it needs. Ids may have gaps, so there may be fewer tokens."""
         return max(self.vocabulary.values()) + 1
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of all that decides the ids of a text. Token stores and runs are keyed by it."""
         parts = ("added_tokens", "normalizer", "pre_tokenizer", "model")
         return digest([self._definition[part] for part in parts])
 
     @cached_property
-    def template_ids(self) -> tuple[list[int], list[int]]:
-        """The ids that it puts before and after a text, such as [CLS] and [SEP]."""
-        probe = self.backend.encode("a", add_special_tokens=False)
-        probe.pad(1)  # In case this vocabulary drops the letter.
-        probe.truncate(1)
-        framed = self.backend.post_process(probe)
-        text = framed.sequence_ids.index(0) if len(framed) > 1 else 0
-        return framed.ids[:text], framed.ids[text + 1 :]
-
-    @cached_property
-    def sentinels(self) -> list[int]:
-        found = []
-        for number in count():
-            # mT5 spells them with a leading space.
-            token = self.vocabulary.get(f"<extra_id_{number}>", self.vocabulary.get(f"▁<extra_id_{number}>"))
-            if token is None:
-                break
-            found.append(token)
-        return found
-
-    @cached_property
-    def special_ids(self) -> set[int]:
-        added = {token["id"] for token in self._definition["added_tokens"] if token["special"]}
-        named = {self.vocabulary[token] for token in self.special_tokens_map.values() if token in self.vocabulary}
-        return added | named | {*self.sentinels, *self.template_ids[0], *self.template_ids[1]}
-
-    @cached_property
     def is_text_token(self) -> NDArray[np.bool_]:
-        """[size]: whether an id stands for text."""
-        ordinary = np.zeros(self.size, bool)
-        ordinary[list(self.vocabulary.values())] = True
-        ordinary[list(self.special_ids)] = False
-        return ordinary
+        """[size]: whether an id stands for text, and is neither a special token nor a gap."""
+        is_text = np.zeros(self.size, bool)
+        is_text[list(self.vocabulary.values())] = True
+        is_text[list(self.special_ids)] = False
+        return is_text
 
     @cached_property
     def residues(self) -> str:
-        """Its capital letters, if it is a tokenizer for sequences: one that has hardly any other token."""
-        tokens = [token for token, index in self.vocabulary.items() if self.is_text_token[index]]
-        letters = "".join(sorted(token for token in tokens if len(token) == 1 and token in string.ascii_uppercase))
-        return letters if len(letters) >= max(4, len(tokens) - 4) else ""
+        """The capital letters of a tokenizer for proteins or DNA, which has hardly any other token. Otherwise empty."""
+        text_tokens = [token for token, token_id in self.vocabulary.items() if self.is_text_token[token_id]]
+        capitals = sorted(token for token in text_tokens if len(token) == 1 and token in string.ascii_uppercase)
+        other_tokens = len(text_tokens) - len(capitals)
+        if len(capitals) < _MIN_RESIDUES or other_tokens > _MAX_NON_RESIDUES:
+            return ""
+        return "".join(capitals)
 
     def word_starts(self) -> NDArray[np.bool_]:
-        """[size]: whether an id begins a word."""
-        continues = self._definition["model"].get("continuing_subword_prefix")
-        pipeline = json.dumps([self._definition[part] for part in ("normalizer", "pre_tokenizer")], ensure_ascii=False)
-        # Byte-level vocabularies spell space, tab and line feed with letters of their own.
-        spaces = ("Ġ", "ĉ", "Ċ", " ") if "ByteLevel" in pipeline else ("▁",) if "▁" in pipeline else None
-        if not continues and not spaces:
-            raise UserError("objective.whole_word is set, but this tokenizer does not mark words.\nRemove the key.")
-        starts = np.zeros(self.size, bool)
-        for token, index in self.vocabulary.items():
-            starts[index] = not token.startswith(continues) if continues else token.startswith(spaces or ())
-        return starts
+        """[size]: whether an id begins a word, for whole-word masking."""
+        continuation_prefix = self._definition["model"].get("continuing_subword_prefix")
+        space_prefixes = self._space_prefixes()
+        if not continuation_prefix and not space_prefixes:
+            raise UserError(
+                "objective.whole_word is set, but this tokenizer does not mark where words begin.\n"
+                "Remove objective.whole_word, or use a WordPiece, byte-level BPE or SentencePiece tokenizer."
+            )
+        is_start = np.zeros(self.size, bool)
+        for token, token_id in self.vocabulary.items():
+            if continuation_prefix:
+                is_start[token_id] = not token.startswith(continuation_prefix)
+            else:
+                is_start[token_id] = token.startswith(space_prefixes)
+        return is_start
 
-    @cached_property
-    def _by_word(self) -> word_cache.WordEncoder | None:
-        return word_cache.WordEncoder(self.encode) if word_cache.stand_alone(self._definition) else None
-
-    @cached_property
-    def _ids_by_letter(self) -> NDArray[np.int32] | None:
-        """For our own sequence tokenizers, a table does what their pipeline does, a hundred times as fast."""
-        if not self.residues or not residues.is_ours(self._definition):
-            return None
-        return np.array([ids[0] if ids else -1 for ids in self.encode([chr(code) for code in range(128)])], np.int32)
+    def _space_prefixes(self) -> tuple[str, ...]:
+        """The characters with which a token spells the white space before it. Empty if the pipeline drops spaces."""
+        steps = [self._definition["normalizer"], self._definition["pre_tokenizer"]]
+        pipeline = json.dumps(steps, ensure_ascii=False)
+        if "ByteLevel" in pipeline:
+            return _BYTE_LEVEL_SPACES
+        if _SENTENCEPIECE_SPACE in pipeline:
+            return (_SENTENCEPIECE_SPACE,)
+        return ()
 
     @cached_property
     def _definition(self) -> dict[str, Any]:
+        """The content of its tokenizer.json."""
         return json.loads(self.backend.to_str())
 
+    # Special tokens
+
+    def special_token_id(self, key: str) -> int | None:
+        """The id of a special token such as "mask_token", or None if it has no such token."""
+        if key not in self.special_tokens_map:
+            return None
+        return self.backend.token_to_id(self.special_tokens_map[key])
+
     @cached_property
-    def _text_only(self) -> tokenizers.Tokenizer:
-        """A copy whose control tokens have names that no text holds.
+    def template_ids(self) -> tuple[list[int], list[int]]:
+        """The ids that the template puts before and after a text, such as those of [CLS] and [SEP]."""
+        # A probe of exactly one token. It is padded in case this vocabulary drops the letter.
+        probe = self.backend.encode("a", add_special_tokens=False)
+        probe.pad(1)
+        probe.truncate(1)
+        templated = self.backend.post_process(probe)
+        probe_index = templated.sequence_ids.index(0) if len(templated) > 1 else 0
+        return templated.ids[:probe_index], templated.ids[probe_index + 1 :]
 
-        `encode_special_tokens` is not enough: a Unigram model has `</s>` among its own pieces, and still emits it.
-        """
-        definition = json.loads(self.backend.to_str())
-        hidden = {
-            token: f"{self.fingerprint}x{index}x"
-            for token, index in self.vocabulary.items()
-            if index in self.special_ids
-        }
-        for token in definition["added_tokens"]:
-            token["content"] = hidden.get(token["content"], token["content"])
-        model = definition["model"]
-        if model["type"] == "Unigram":
-            model["vocab"] = [[hidden.get(piece, piece), score] for piece, score in model["vocab"]]
-        else:
-            model["vocab"] = {hidden.get(token, token): index for token, index in model["vocab"].items()}
-            model["unk_token"] = hidden.get(model["unk_token"], model["unk_token"])
-        if model["type"] == "BPE":
-            prefix = model["continuing_subword_prefix"] or ""
-            model["merges"] = [
-                [a, b] for a, b in model["merges"] if hidden.keys().isdisjoint((a, b, a + b.removeprefix(prefix)))
-            ]
-            model["dropout"] = None
-        return tokenizers.Tokenizer.from_str(json.dumps(definition | {"post_processor": None}))
+    @cached_property
+    def sentinels(self) -> list[int]:
+        """The ids of <extra_id_0>, <extra_id_1> and so on, up to the first that is missing."""
+        ids: list[int] = []
+        while True:
+            token = _sentinel_token(len(ids))
+            if token not in self.vocabulary:
+                token = _SENTENCEPIECE_SPACE + token  # mT5's spelling
+            if token not in self.vocabulary:
+                return ids
+            ids.append(self.vocabulary[token])
+
+    @cached_property
+    def special_ids(self) -> set[int]:
+        """The ids of all special tokens: marked as such, in `special_tokens_map`, sentinels, or in the template."""
+        marked = {token["id"] for token in self._definition["added_tokens"] if token["special"]}
+        mapped = {self.vocabulary[token] for token in self.special_tokens_map.values() if token in self.vocabulary}
+        before, after = self.template_ids
+        return {*marked, *mapped, *self.sentinels, *before, *after}
 
 
-def _pieces(record: str) -> Iterator[str]:
-    """Cut before a space where there is one, which leaves the ids as they are."""
+def _sentinel_token(number: int) -> str:
+    return f"<extra_id_{number}>"
+
+
+def _look_up_ascii(record: str, table: NDArray[np.int32], dtype: DTypeLike) -> NDArray[np.integer]:
+    """[tokens]: the ids of an ASCII record, from a table of each character's id."""
+    ids = table[np.frombuffer(record.encode(), np.uint8)]
+    return ids[ids != _NO_TOKEN].astype(dtype)
+
+
+def _concatenate(
+    ids_per_record: list[NDArray[np.integer]], dtype: DTypeLike
+) -> tuple[NDArray[np.integer], NDArray[np.int64]]:
+    """The records' ids concatenated, [tokens], and each record's length, [records]."""
+    tokens = np.concatenate(ids_per_record) if ids_per_record else np.empty(0, dtype)
+    lengths = np.array([len(ids) for ids in ids_per_record], np.int64)
+    return tokens, lengths
+
+
+def _split_long_record(record: str) -> Iterator[str]:
+    """Pieces of at most `_MAX_PIECE_CHARACTERS`. A cut falls before a space where it can, which changes no id."""
     start = 0
-    while len(record) - start > _LONGEST_PIECE:
-        found = _LAST_SPACE.match(record, start, start + _LONGEST_PIECE)
-        end = found.end() if found else start + _LONGEST_PIECE
+    while len(record) - start > _MAX_PIECE_CHARACTERS:
+        limit = start + _MAX_PIECE_CHARACTERS
+        match = _UP_TO_LAST_SPACE.match(record, start, limit)
+        end = match.end() if match else limit
         yield record[start:end]
         start = end
     yield record[start:]
