@@ -1,13 +1,17 @@
-"""Writing a token store shard by shard, so that a kill loses little and many hosts can share the work.
+"""Building a token store shard by shard, so that a kill loses little and many hosts can share the work.
 
-A part is a run of files, and is read from its start. It is cut into shards by counting characters, so every reader
-cuts it alike, and tokenizes only the shards that are its own and are not there yet.
+The corpus is divided into parts: runs of consecutive files. A part is always read from its start, and is cut into
+shards by counting characters. So every host cuts it alike, and tokenizes only those of its own shards that are missing.
+
+    shard-PART-SHARD.arrow   the tokens; see `shards`
+    part-PART.json           the part's shard names, and its reader's counts and notes; written once it has been read
+    store.json               the same for the whole store; written last
 """
 
 import functools
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -22,117 +26,197 @@ from mlm_tpu.storage import Location
 from mlm_tpu.store import shards, token_store
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
-# A store has about this many shards, within these sizes. A change to any needs a new token_store.FORMAT.
-SHARDS, MIN_SHARD_CHARACTERS, MOST_CHARACTERS = 256, 1 << 22, 1 << 27
+# A store has about TARGET_SHARDS shards, within these sizes. Changing any of the three needs a new token_store.FORMAT.
+TARGET_SHARDS = 256
+MIN_SHARD_CHARACTERS = 1 << 22
+MAX_SHARD_CHARACTERS = 1 << 27
 
 
 class StoreBuilder:
+    """Finds or builds the token store of one corpus and one tokenizer."""
+
     def __init__(self, corpus: Corpus, tokenizer: Tokenizer, cache: Cache) -> None:
-        self._corpus, self._tokenizer = corpus, tokenizer
+        self._corpus = corpus
+        self._tokenizer = tokenizer
         self._file_digest = functools.cache(lambda file: file_digest(file, cache))
+
         name = digest([token_store.FORMAT, fingerprint([corpus], cache), tokenizer.fingerprint])
         self._local = cache.root / "stores" / name
-        self._common: Location = cache.shared / "stores" / name if cache.shared else self._local
-        self._shard_size = min(max(sum(corpus.sizes) // SHARDS, MIN_SHARD_CHARACTERS), MOST_CHARACTERS)
+        # Where the hosts pool their shards. Without a shared cache, that is the local folder itself.
+        self._shared: Location = cache.shared / "stores" / name if cache.shared else self._local
+
+        even_share = sum(corpus.sizes) // TARGET_SHARDS
+        self._shard_characters = min(max(even_share, MIN_SHARD_CHARACTERS), MAX_SHARD_CHARACTERS)
 
     def folder(self) -> Path:
-        """The whole store, on this host's disk."""
-        if not (self._local / token_store.INDEX).exists():
-            with locked(self._local):
-                if not (self._common / token_store.INDEX).exists():
-                    self.write_share(0, 1)
-                    self._write_index()
-                self._fetch()
+        """The complete store on this host's disk. Whatever is missing is tokenized or downloaded first."""
+        if _is_complete(self._local):
+            return self._local
+        with locked(self._local):
+            if not _is_complete(self._shared):
+                self.write_share(host=0, hosts=1)
+                self._write_index()
+            if self._shared != self._local:
+                self._download_store()
         return self._local
 
     def write_share(self, host: int, hosts: int) -> None:
-        if (self._local / token_store.INDEX).exists() or (self._common / token_store.INDEX).exists():
+        """Tokenize the missing shards that fall to `host`, of `hosts` that build the store together."""
+        if _is_complete(self._local) or _is_complete(self._shared):
             return
-        parts, present = self._parts(), {file.name for file in storage.children(self._common)}
-        by_part = len(parts) >= 2 * hosts  # Then no host reads what it does not tokenize.
-        own = range(host, len(parts), hosts) if by_part else range(len(parts))
-        waiting = [number for number in own if not self._is_whole(number, present)]
-        if not waiting:
+        parts = self._parts()
+        existing = {file.name for file in storage.children(self._shared)}
+
+        # With enough parts, each host takes whole ones, and so reads nothing that it does not tokenize. Otherwise
+        # every host reads every part, and they take turns at its shards.
+        divide_by_part = len(parts) >= 2 * hosts
+        own_parts = range(host, len(parts), hosts) if divide_by_part else range(len(parts))
+        unfinished_parts = [part for part in own_parts if not self._is_part_finished(part, existing)]
+        if not unfinished_parts:
             return
-        title = f"Tokenizing {self._corpus.key}" + (f", share {host + 1} of {hosts}" if hosts > 1 else "")
-        if kept := sum(name.endswith(".arrow") for name in present) * (hosts == 1):
-            title += f", after {kept} finished shard(s)"
-        with console.progress_bar(title, sum(file.stat().st_size for n in waiting for file in parts[n])) as bar:
-            for part in waiting:
-                reading, names = ReadContext(self._corpus.options), []
-                rows = self._corpus.non_empty_records(parts[part], reading, bar)
-                for shard, numbered in groupby(self._with_shard_numbers(rows), itemgetter(0)):
-                    names.append(f"shard-{part:05}-{shard:05}.arrow")
-                    if names[-1] not in present and (by_part or (part + shard) % hosts == host):
-                        records = (self._record(row, reading) for _, row in numbered)
-                        self._write(names[-1], shards.encode(records, self._tokenizer))
-                about = {"shards": names, "tally": reading.counts, "notes": reading.notes}
-                storage.write_text(self._common / _part_name(part), json.dumps(about))
+
+        def should_write(part: int, shard: int) -> bool:
+            is_own = divide_by_part or (part + shard) % hosts == host
+            return is_own and _shard_name(part, shard) not in existing
+
+        title = self._progress_title(host, hosts, existing)
+        total_bytes = sum(file.stat().st_size for part in unfinished_parts for file in parts[part])
+        with console.progress_bar(title, total_bytes) as bar:
+            for part in unfinished_parts:
+                self._write_part(part, parts[part], should_write, bar)
 
     def _parts(self) -> list[list[Location]]:
-        if self._corpus.options.max_records:
+        """The files of each part. Every part but the last has at least half a shard's worth of bytes."""
+        if self._corpus.options.max_records:  # The limit counts through all the files, so one reader must see them.
             return [self._corpus.files]
         parts: list[list[Location]] = []
-        filled = self._shard_size
+        part_bytes = 0
         for file, size in zip(self._corpus.files, self._corpus.sizes, strict=True):
-            if filled >= self._shard_size // 2:
+            if not parts or part_bytes >= self._shard_characters // 2:
                 parts.append([])
-                filled = 0
+                part_bytes = 0
             parts[-1].append(file)
-            filled += size
+            part_bytes += size
         return parts
 
-    def _is_whole(self, part: int, present: set[str]) -> bool:
-        name = _part_name(part)
-        return name in present and present.issuperset(storage.read_json(self._common / name)["shards"])
+    def _is_part_finished(self, part: int, existing: set[str]) -> bool:
+        """Whether a part's JSON file, and every shard that it lists, are among the `existing` file names."""
+        if _part_name(part) not in existing:
+            return False
+        part_index = storage.read_json(self._shared / _part_name(part))
+        return existing.issuperset(part_index["shards"])
+
+    def _progress_title(self, host: int, hosts: int, existing: set[str]) -> str:
+        title = f"Tokenizing {self._corpus.key}"
+        if hosts > 1:
+            return f"{title}, share {host + 1} of {hosts}"
+        finished_shards = sum(name.endswith(".arrow") for name in existing)
+        if finished_shards:
+            return f"{title}, after {finished_shards} finished shard(s)"
+        return title
+
+    def _write_part(
+        self, part: int, files: list[Location], should_write: Callable[[int, int], bool], bar: console.ProgressBar
+    ) -> None:
+        """Read a part to its end, tokenize the shards that `should_write(part, shard)` picks, and list them all."""
+        context = ReadContext(self._corpus.options)
+        rows = self._corpus.non_empty_records(files, context, bar)
+        shard_names = []
+        for shard, numbered_rows in groupby(self._with_shard_numbers(rows), key=itemgetter(0)):
+            name = _shard_name(part, shard)
+            shard_names.append(name)
+            if should_write(part, shard):
+                # A generator, because the context knows only the file of the latest row.
+                records = (self._prepare_record(row, context) for _, row in numbered_rows)
+                self._write_shard(name, shards.encode(records, self._tokenizer))
+
+        part_index = {"shards": shard_names, shards.COUNTS_KEY: context.counts, "notes": context.notes}
+        storage.write_text(self._shared / _part_name(part), json.dumps(part_index))
 
     def _with_shard_numbers(self, rows: Iterator[RawRecord]) -> Iterator[tuple[int, RawRecord]]:
+        """Each row of a part, with the number of the shard in which it starts."""
         characters = 0
         for row in rows:
-            yield characters // self._shard_size, row
+            yield characters // self._shard_characters, row
             characters += len(row.text) + 1
 
-    def _record(self, row: RawRecord, reading: ReadContext) -> shards.Record:
-        by = self._corpus.options.holdout_by
-        group = self._file_digest(reading.file) if by == "file" else (row.label or "") if by else None
-        return self._corpus.apply_transform(row, reading), group
+    def _prepare_record(self, row: RawRecord, context: ReadContext) -> shards.Record:
+        group = self._holdout_group(row, context)
+        text = self._corpus.apply_transform(row, context)
+        return shards.Record(text, group)
 
-    def _write(self, name: str, data: bytes) -> None:
-        for abandoned in self._local.glob(f".{name}.*"):
-            abandoned.unlink(missing_ok=True)
-        for folder in dict.fromkeys([self._local, self._common]):
-            storage.write_bytes(folder / name, data)
+    def _holdout_group(self, row: RawRecord, context: ReadContext) -> str | None:
+        holdout_by = self._corpus.options.holdout_by
+        if not holdout_by:
+            return None
+        if holdout_by == "file":
+            return self._file_digest(context.file)
+        return row.label or ""
 
-    def _copy_here(self, names: list[str]) -> None:
-        if missing := [name for name in names if not (self._local / name).exists()]:
-            with console.progress_bar(f"Copying {self._common} to this host", len(missing)) as bar:
-                for name in missing:
-                    storage.write_bytes(self._local / name, (self._common / name).read_bytes())
-                    bar.done += 1
+    def _write_shard(self, name: str, data: bytes) -> None:
+        for abandoned_draft in self._local.glob(f".{name}.*"):
+            abandoned_draft.unlink(missing_ok=True)
+        storage.write_bytes(self._local / name, data)
+        if self._shared != self._local:
+            storage.write_bytes(self._shared / name, data)
 
     def _write_index(self) -> None:
-        parts = [storage.read_json(self._common / _part_name(number)) for number in range(len(self._parts()))]
-        names, tally, records = [name for part in parts for name in part["shards"]], Counter[str](), 0
-        self._copy_here(names)
-        for part in parts:
-            tally.update(part["tally"])
-        for shard in (shards.mapped(self._local / name) for name in names):
-            tally.update(shards.tally_of(shard))
-            records += len(shard)
-        if not records and tally["without_tokens"]:
-            raise UserError(f"The tokenizer finds no token in {self._corpus.key}.\nUse another tokenizer.source.")
-        if not records:
-            raise self._corpus.empty_error(tally["skipped"])
-        notes = list(dict.fromkeys(note for part in parts for note in part["notes"]))
-        about = {"format": token_store.FORMAT, "shards": names, "tally": tally, "notes": notes}
-        storage.write_json(self._common / token_store.INDEX, about)
+        """Merge the parts' JSON files into `store.json`, which marks the store as complete."""
+        shard_names: list[str] = []
+        notes: list[str] = []
+        counts = Counter[str]()
+        for part in range(len(self._parts())):
+            part_index = storage.read_json(self._shared / _part_name(part))
+            shard_names += part_index["shards"]
+            notes += part_index["notes"]
+            counts.update(part_index[shards.COUNTS_KEY])
 
-    def _fetch(self) -> None:
-        if self._common != self._local:
-            about = storage.read_json(self._common / token_store.INDEX)
-            self._copy_here(about["shards"])
-            storage.write_json(self._local / token_store.INDEX, about)
+        self._download_shards(shard_names)
+        record_count = 0
+        for name in shard_names:
+            shard = shards.memory_map(self._local / name)
+            counts.update(shards.read_counts(shard))
+            record_count += len(shard)
+        if record_count == 0:
+            raise self._empty_store_error(counts)
+
+        index = {
+            "format": token_store.FORMAT,
+            "shards": shard_names,
+            shards.COUNTS_KEY: counts,
+            "notes": list(dict.fromkeys(notes)),
+        }
+        storage.write_json(self._shared / token_store.INDEX, index)
+
+    def _empty_store_error(self, counts: Counter[str]) -> UserError:
+        if counts["without_tokens"]:
+            return UserError(f"The tokenizer finds no token in {self._corpus.key}.\nUse another tokenizer.source.")
+        return self._corpus.empty_error(counts["skipped"])
+
+    def _download_store(self) -> None:
+        """Copy the complete shared store to this host, its index last."""
+        index = storage.read_json(self._shared / token_store.INDEX)
+        self._download_shards(index["shards"])
+        storage.write_json(self._local / token_store.INDEX, index)
+
+    def _download_shards(self, names: list[str]) -> None:
+        missing = [name for name in names if not (self._local / name).exists()]
+        if not missing:
+            return
+        with console.progress_bar(f"Copying {self._shared} to this host", len(missing)) as bar:
+            for name in missing:
+                data = (self._shared / name).read_bytes()
+                storage.write_bytes(self._local / name, data)
+                bar.done += 1
 
 
-def _part_name(number: int) -> str:
-    return f"part-{number:05}.json"
+def _is_complete(folder: Location) -> bool:
+    return (folder / token_store.INDEX).exists()
+
+
+def _part_name(part: int) -> str:
+    return f"part-{part:05}.json"
+
+
+def _shard_name(part: int, shard: int) -> str:
+    return f"shard-{part:05}-{shard:05}.arrow"

@@ -1,51 +1,110 @@
-"""Dividing a store into training and validation records, by hashes alone."""
+"""The holdout and deduplication: splitting a token store into training and validation records.
+
+Only hashes decide, so the split depends on neither the seed, the tokenizer nor the order of the files. Records are
+held out in groups: the copies of one text, or with `data.holdout_by` the records of one file or one column value.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mlm_tpu.store.token_store import Ints, Records, TokenStore
+from mlm_tpu.store.token_store import Hashes, Ints, Records, TokenStore
 
 MAX_HELD_OUT = 10_000  # from each source
 
 
 @dataclass(frozen=True)
 class Splits:
+    """The training and validation records of a store, and counts of what was left out."""
+
     train: Records
     validation: Records | None
-    withheld: int  # on neither side: copies of held-out records, and what a held-out group has beyond the limit
-    duplicates: int  # among the others, whether or not they were removed
+    # Records in neither split: copies of held-out records, and what held-out groups have beyond MAX_HELD_OUT.
+    withheld: int
+    # Training records that repeat an earlier one, whether or not deduplication removed them.
+    duplicates: int
 
 
 def split_store(store: TokenStore, share: float, *, deduplicate: bool = False) -> Splits:
-    """Each source gives its groups with the smallest hashes. Every copy of their records leaves training."""
-    hashes, groups, is_held = store.hashes, store.groups(), np.zeros(len(store.hashes), bool)
-    evaluated: list[Ints] = []
-    texts = _distinct(hashes)
-    for start, end in zip([0, *store.source_ends], store.source_ends, strict=False):
-        distinct = texts if groups is hashes and end - start == len(hashes) else _distinct(groups[start:end])
-        if count := share and min(max(round(share * len(distinct)), 1), MAX_HELD_OUT, len(distinct) - 1):
-            held = start + np.flatnonzero(groups[start:end] <= distinct[int(count) - 1])
-            evaluated.append(held[np.unique(hashes[held], return_index=True)[1][:MAX_HELD_OUT]])
-            is_held |= _among(groups, groups[held])
-    if evaluated and groups is not hashes:
-        is_held |= _among(hashes, hashes[is_held])
+    """Hold out `share` of each source's groups, and remove every copy of their records from training."""
+    distinct_hashes = _distinct(store.hashes)
+    validation_indices, is_held_out = _choose_holdout(store, share, distinct_hashes)
 
-    train = np.flatnonzero(~is_held)
-    duplicates = len(train) - (len(texts) - len(_distinct(hashes[is_held])))
+    train_indices = np.flatnonzero(~is_held_out)
+    # A text is held out with all its copies or with none, so this subtraction spares a second sort of the corpus.
+    distinct_train_texts = len(distinct_hashes) - len(_distinct(store.hashes[is_held_out]))
+    duplicates = len(train_indices) - distinct_train_texts
     if deduplicate:
-        train = train[np.sort(np.unique(hashes[train], return_index=True)[1])]
-    validation = Records(store, np.sort(np.concatenate(evaluated))) if evaluated else None
-    return Splits(Records(store, train), validation, int(is_held.sum()) - len(validation or ()), duplicates)
+        first_copies = _first_copies(store.hashes[train_indices])
+        train_indices = train_indices[np.sort(first_copies)]
+
+    return Splits(
+        train=Records(store, train_indices),
+        validation=Records(store, validation_indices) if len(validation_indices) else None,
+        withheld=int(is_held_out.sum()) - len(validation_indices),
+        duplicates=duplicates,
+    )
 
 
-def _distinct(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    ordered = np.sort(values)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+def _choose_holdout(store: TokenStore, share: float, distinct_hashes: Hashes) -> tuple[Ints, NDArray[np.bool_]]:
+    """Hold out the groups with the smallest hashes from each source.
+
+    Returns the sorted indices of the records to evaluate, [evaluated], and whether each leaves training, [records].
+    """
+    hashes = store.hashes
+    groups = store.groups()
+    groups_are_texts = groups is hashes
+    is_held_out = np.zeros(len(hashes), bool)
+    evaluated: list[Ints] = []
+
+    source_starts = [0, *store.source_ends[:-1]]
+    for start, end in zip(source_starts, store.source_ends, strict=True):
+        source_groups = groups[start:end]
+        is_whole_store = end - start == len(hashes)
+        # The usual case reuses the sort that the caller has paid for.
+        distinct_groups = distinct_hashes if groups_are_texts and is_whole_store else _distinct(source_groups)
+        size = _holdout_size(len(distinct_groups), share)
+        if size == 0:
+            continue
+        largest_held_group = distinct_groups[size - 1]
+        held_indices = start + np.flatnonzero(source_groups <= largest_held_group)
+        first_copies = _first_copies(hashes[held_indices])
+        evaluated.append(held_indices[first_copies[:MAX_HELD_OUT]])
+        is_held_out |= _is_in(groups, groups[held_indices])  # Other sources may have the same groups.
+
+    if not evaluated:
+        return np.empty(0, np.int64), is_held_out
+    if not groups_are_texts:  # Other groups may have copies of the same texts.
+        is_held_out |= _is_in(hashes, hashes[is_held_out])
+    return np.sort(np.concatenate(evaluated)), is_held_out
 
 
-def _among(values: NDArray[np.uint64], few: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    found = values <= few.max()  # These are mostly the smallest hashes, which spares sorting the rest.
-    found[found] = np.isin(values[found], few)
+def _holdout_size(groups: int, share: float) -> int:
+    """The number of a source's groups to hold out. At least one always stays in training."""
+    if share == 0:
+        return 0
+    wanted = max(round(share * groups), 1)
+    return min(wanted, MAX_HELD_OUT, groups - 1)
+
+
+def _distinct(hashes: Hashes) -> Hashes:
+    """[n] -> [distinct]: the distinct hashes, in ascending order."""
+    ordered = np.sort(hashes)
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]
+
+
+def _first_copies(hashes: Hashes) -> Ints:
+    """[n] -> [distinct]: the index at which each distinct hash first occurs, in ascending order of hash."""
+    _, indices = np.unique(hashes, return_index=True)
+    return indices
+
+
+def _is_in(hashes: Hashes, held_out: Hashes) -> NDArray[np.bool_]:
+    """[n], [held] -> [n]: `np.isin`, but faster where `held_out` are small hashes, since larger ones are not sorted."""
+    is_candidate = hashes <= held_out.max()
+    found = np.zeros(len(hashes), bool)
+    found[is_candidate] = np.isin(hashes[is_candidate], held_out)
     return found

@@ -1,12 +1,10 @@
-"""The token store: a corpus tokenized once, and mapped into memory from then on.
+"""Reading a token store: a corpus that was tokenized once, and is mapped into memory from then on.
 
-A store is a folder of Arrow shards, and is whole once it has `store.json`, which lists them. A shard has a record to a
-row: `tokens`, its ids without control tokens; `hash`, the hash of its text; and perhaps `group`, for the hold-out.
+A store is a folder of Arrow files (see `shards`). It is complete once it has `store.json`, which lists them.
 """
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -19,84 +17,118 @@ from mlm_tpu.store import shards
 
 FORMAT = 1
 INDEX = "store.json"
-_ENTROPY_SAMPLE = 1 << 24
+_ENTROPY_SAMPLE_TOKENS = 1 << 24
 
 Ints = NDArray[np.int64]
+Hashes = NDArray[np.uint64]
 
 
 class TokenStore:
-    """The stores of some sources, end to end. Tokens are numbered through all, and a record is a range of them."""
+    """The stores of one or more sources, concatenated. A record is a range of positions in all their tokens.
+
+    Attributes:
+        folders: the store of each source.
+        counts: what was counted while the sources were read and tokenized, such as "words" and "skipped".
+        notes: what the readers detected by themselves, such as a delimiter, for the user to check.
+        source_ends: [sources], the index after each source's last record.
+        hashes: [records], the hash of each record's text.
+        lengths: [records], each record's number of tokens.
+        starts: [records], the position of each record's first token.
+    """
 
     def __init__(self, *folders: Path) -> None:
-        self.folders, self.counts = folders, Counter[str]()
+        self.folders = folders
+        self.counts = Counter[str]()
         self.notes: list[str] = []
-        by_source = [self._open(folder) for folder in folders]
-        self._shards = [shard for source in by_source for shard in source if len(shard)]
-        self.source_ends: Ints = np.cumsum([sum(map(len, source)) for source in by_source])
-        self.hashes = np.concatenate([shard["hash"].to_numpy() for shard in self._shards])
+        self._shards: list[pa.RecordBatch] = []
+        records_per_source = []
+        for folder in folders:
+            source_shards, counts, notes = _open_store(folder)
+            self.counts.update(counts)
+            self.notes += [note for note in notes if note not in self.notes]
+            self._shards += [shard for shard in source_shards if len(shard)]
+            records_per_source.append(sum(len(shard) for shard in source_shards))
+
+        self.source_ends: Ints = np.cumsum(records_per_source)
+        self.hashes: Hashes = np.concatenate([shard["hash"].to_numpy() for shard in self._shards])
         self.lengths: Ints = np.concatenate([np.diff(shard["tokens"].offsets.to_numpy()) for shard in self._shards])
         self.starts: Ints = np.cumsum(self.lengths) - self.lengths
-        self._tokens = [shard["tokens"].values.to_numpy() for shard in self._shards]
-        self._shard_starts = np.cumsum([0] + [len(tokens) for tokens in self._tokens[:-1]])
 
-    def groups(self) -> NDArray[np.uint64]:
-        """What is held out together: the records of a file or with one value in a column, or else a record's copies."""
-        if not any("group" in shard.schema.names for shard in self._shards):
+        self._shard_tokens = [shard["tokens"].values.to_numpy() for shard in self._shards]
+        shard_lengths = [len(tokens) for tokens in self._shard_tokens]
+        self._shard_starts = np.cumsum([0, *shard_lengths[:-1]])
+
+    def groups(self) -> Hashes:
+        """[records]: the hash of each record's holdout group. Without any `data.holdout_by`, it is `hashes` itself."""
+        columns = ["group" if "group" in shard.schema.names else "hash" for shard in self._shards]
+        if "group" not in columns:
             return self.hashes
-        return np.concatenate([s["group" if "group" in s.schema.names else "hash"].to_numpy() for s in self._shards])
-
-    def _open(self, folder: Path) -> list[pa.RecordBatch]:
-        try:
-            about = storage.read_json(folder / INDEX)
-            require_format(about["format"], FORMAT, folder)
-            opened = [shards.mapped(folder / name) for name in about["shards"]]
-        except (OSError, pa.ArrowInvalid) as error:
-            raise UserError(
-                f"The token store {folder} is damaged ({first_line(error)}).\nDelete that folder, and it is rebuilt."
-            ) from None
-        self.counts.update(about["tally"])
-        self.notes += [note for note in about["notes"] if note not in self.notes]
-        return opened
+        return np.concatenate([shard[column].to_numpy() for shard, column in zip(self._shards, columns, strict=True)])
 
     def read(self, starts: Ints, lengths: Ints) -> NDArray[np.int32]:
-        """Ranges, each inside one record, end to end."""
-        homes = np.searchsorted(self._shard_starts, starts, side="right") - 1
-        local = starts - self._shard_starts[homes]
-        ranges = zip(homes.tolist(), local.tolist(), (local + lengths).tolist(), strict=True)
-        return np.concatenate([np.empty(0, np.int32), *(self._tokens[s][a:b] for s, a, b in ranges)], dtype=np.int32)
+        """[ranges], [ranges] -> [sum(lengths)]: the tokens of these ranges. Each must lie within one record."""
+        shard_indices = np.searchsorted(self._shard_starts, starts, side="right") - 1
+        local_starts = starts - self._shard_starts[shard_indices]
+        local_ends = local_starts + lengths
+        ranges = zip(shard_indices.tolist(), local_starts.tolist(), local_ends.tolist(), strict=True)
+        pieces = [self._shard_tokens[shard][start:end] for shard, start, end in ranges]
+        if not pieces:
+            return np.empty(0, np.int32)
+        return np.concatenate(pieces, dtype=np.int32)
 
 
 @dataclass(frozen=True)
 class Records:
-    """Some records of a store: a split."""
+    """A subset of a store's records, such as the training split."""
 
     store: TokenStore
-    indices: Ints
+    indices: Ints  # [records], ascending
 
     @classmethod
     def whole(cls, store: TokenStore) -> "Records":
+        """All the records of a store."""
         return cls(store, np.arange(len(store.lengths)))
 
     @property
     def starts(self) -> Ints:
+        """[records]: the position of each record's first token in the store."""
         return self.store.starts[self.indices]
 
     @property
     def lengths(self) -> Ints:
+        """[records]: each record's number of tokens."""
         return self.store.lengths[self.indices]
 
     @property
     def source_ends(self) -> Ints:
-        """Where each source's records end among these."""
+        """[sources]: the index after each source's last record in this subset."""
         return np.searchsorted(self.indices, self.store.source_ends)
 
     def __len__(self) -> int:
         return len(self.indices)
 
-    @cached_property
-    def unigram_entropy(self) -> float:
-        """In nats: the loss of guessing by frequency alone. A large corpus is sampled."""
-        stride = int(self.lengths.sum()) // _ENTROPY_SAMPLE + 1
-        counts = np.bincount(self.store.read(self.starts[::stride], self.lengths[::stride]))
-        shares = counts[counts > 0] / counts.sum()
-        return float(-(shares * np.log(shares)).sum())
+
+def unigram_entropy(records: Records) -> float:
+    """The entropy of the token frequencies in nats: the loss of a model that ignores context.
+
+    Of a large corpus, only evenly spaced records are read.
+    """
+    lengths = records.lengths
+    stride = int(lengths.sum()) // _ENTROPY_SAMPLE_TOKENS + 1
+    tokens = records.store.read(records.starts[::stride], lengths[::stride])
+    counts = np.bincount(tokens)
+    probabilities = counts[counts > 0] / counts.sum()
+    return float(-(probabilities * np.log(probabilities)).sum())
+
+
+def _open_store(folder: Path) -> tuple[list[pa.RecordBatch], dict[str, int], list[str]]:
+    """The memory-mapped shards, the counts and the notes of one source's store."""
+    try:
+        index = storage.read_json(folder / INDEX)
+        require_format(index["format"], FORMAT, folder)
+        mapped_shards = [shards.memory_map(folder / name) for name in index["shards"]]
+    except (OSError, pa.ArrowInvalid) as error:
+        raise UserError(
+            f"The token store {folder} is damaged ({first_line(error)}).\nDelete that folder, and it is rebuilt."
+        ) from None
+    return mapped_shards, index[shards.COUNTS_KEY], index["notes"]
