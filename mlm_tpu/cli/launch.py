@@ -9,6 +9,7 @@ import typer
 from mlm_tpu import console
 from mlm_tpu.cli.arguments import ConfigName, Overrides, SliceName
 from mlm_tpu.config.loading import load_config
+from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError
 
 commands = typer.Typer()
@@ -30,22 +31,54 @@ def launch(
     local: Annotated[int | None, typer.Option(min=1, metavar="N", help="Run N processes on this machine.")] = None,
 ) -> None:
     """Train on a TPU slice, or attach to the run that is there."""
-    flags = {"tpu": tpu, "zone": zone, "project": project, "spot": spot, "keep": keep}
-    given = [*(overrides or ()), *(f"launch.{key}={json.dumps(value)}" for key, value in flags.items() if value)]
-    loaded = load_config(config, given)
-    actions = [name for name, asked in (("status", status), ("logs", logs), ("stop", stop), ("local", local)) if asked]
-    if len(actions) > 1:
-        raise UserError(f"--{actions[0]} and --{actions[1]} do not go together.\nPass one.")
-    if local:
-        from mlm_tpu.tpu import local as here
+    flag_overrides = _as_overrides(tpu=tpu, zone=zone, project=project, spot=spot, keep=keep)
+    all_overrides = [*(overrides or ()), *flag_overrides]
+    loaded_config = load_config(config, all_overrides)
+    action = _chosen_action(status=status, logs=logs, stop=stop, local=local is not None)
+    if local is not None:
+        _launch_locally([config, *all_overrides], local, dry_run=dry_run)
+    else:
+        _launch_on_slice(loaded_config, action, dry_run=dry_run)
 
-        if not dry_run:
-            raise typer.Exit(here.train([config, *given], local))
-        return print("\n".join(map(shlex.join, here.commands([config, *given], local, here.free_address()))))
 
+def _as_overrides(**flags: str | bool | None) -> list[str]:
+    """The flags that were passed, as overrides of the config's launch section."""
+    return [f"launch.{key}={json.dumps(value)}" for key, value in flags.items() if value]
+
+
+def _chosen_action(**flags: bool) -> str:
+    """The name of the one action flag that was passed, or "train" if none was."""
+    chosen = [name for name, passed in flags.items() if passed]
+    if len(chosen) > 1:
+        raise UserError(f"--{chosen[0]} and --{chosen[1]} cannot be combined.\nPass only one of them.")
+    return chosen[0] if chosen else "train"
+
+
+def _launch_locally(train_arguments: list[str], processes: int, *, dry_run: bool) -> None:
+    from mlm_tpu.tpu import local
+
+    if dry_run:
+        for command in local.commands(train_arguments, processes, local.free_address()):
+            print(shlex.join(command))
+        return
+    exit_status = local.train(train_arguments, processes)
+    raise typer.Exit(exit_status)
+
+
+def _launch_on_slice(config: Config, action: str, *, dry_run: bool) -> None:
     from mlm_tpu.tpu.launcher import Launcher
 
-    launcher, action = Launcher(loaded), next(iter(actions), "train")
+    launcher = Launcher(config)
     with console.on_stdout():
-        if printed := "\n".join(launcher.commands(action)) if dry_run else getattr(launcher, action)():
-            print(printed)
+        if dry_run:
+            print("\n".join(launcher.dry_run(action)))
+        elif action == "status":
+            print(launcher.status())
+        elif action == "logs":
+            log = launcher.logs()
+            if log:
+                print(log)
+        elif action == "stop":
+            launcher.stop()
+        else:
+            launcher.train()

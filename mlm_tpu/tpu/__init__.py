@@ -1,1 +1,1 @@
-"""TPU slices: what they are, compiling for them, and launching on them."""
+"""TPU slices: their specifications, compiling for them ahead of time, and launching runs on them."""

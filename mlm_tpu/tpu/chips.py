@@ -1,4 +1,4 @@
-"""The TPU generations, and what a slice's name means. Figures are Google's published ones."""
+"""TPU generations and slice names. The specifications are Google's published ones."""
 
 import math
 import re
@@ -9,49 +9,95 @@ from mlm_tpu.errors import UserError
 _GIB = 2**30
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Chip:
-    kinds: tuple[str, ...]  # as JAX names its devices
+    """The specifications of one TPU chip."""
+
+    device_kinds: tuple[str, ...]  # as JAX reports them
     peak_flops: float  # in bfloat16
-    memory: int
-    axes: int  # of the network between chips
-    most_chips: int
-    cores: int = 1  # A slice's name counts these.
-    devices: int = 1
-    runtime: str | None = None  # the TPU VM image, where queued resources offer the chip
+    hbm_bytes: int
+    topology_axes: int  # of the interconnect between chips
+    max_slice_chips: int
+    cores: int = 1  # The number in a slice's name counts these.
+    jax_devices: int = 1
+    runtime_version: str | None = None  # the TPU VM image; None if queued resources do not offer the chip
+
+    def slice_sizes(self) -> list[int]:
+        """The numbers of chips that a slice can have."""
+        max_exponent = int(math.log2(self.max_slice_chips))
+        sizes = [2**exponent for exponent in range(2, max_exponent + 1)]
+        if self.topology_axes == 2:
+            return [1, *sizes]
+        return sizes
 
 
 CHIPS = {
-    "v4": Chip(("TPU v4",), 275e12, 32 * _GIB, 3, 4096, cores=2, runtime="tpu-ubuntu2204-base"),
-    "v5e": Chip(("TPU v5 lite", "TPU v5e"), 197e12, 16 * _GIB, 2, 256, runtime="v2-alpha-tpuv5-lite"),
-    "v5p": Chip(("TPU v5", "TPU v5p"), 459e12, 95 * _GIB, 3, 4096, cores=2, runtime="v2-alpha-tpuv5"),
-    "v6e": Chip(("TPU v6 lite", "TPU v6e"), 918e12, 32 * _GIB, 2, 256, runtime="v2-alpha-tpuv6e"),
-    "v7": Chip(("TPU7x",), 2307e12, 192 * _GIB, 3, 4096, cores=2, devices=2),
+    "v4": Chip(
+        device_kinds=("TPU v4",),
+        peak_flops=275e12,
+        hbm_bytes=32 * _GIB,
+        topology_axes=3,
+        max_slice_chips=4096,
+        cores=2,
+        runtime_version="tpu-ubuntu2204-base",
+    ),
+    "v5e": Chip(
+        device_kinds=("TPU v5 lite", "TPU v5e"),
+        peak_flops=197e12,
+        hbm_bytes=16 * _GIB,
+        topology_axes=2,
+        max_slice_chips=256,
+        runtime_version="v2-alpha-tpuv5-lite",
+    ),
+    "v5p": Chip(
+        device_kinds=("TPU v5", "TPU v5p"),
+        peak_flops=459e12,
+        hbm_bytes=95 * _GIB,
+        topology_axes=3,
+        max_slice_chips=4096,
+        cores=2,
+        runtime_version="v2-alpha-tpuv5",
+    ),
+    "v6e": Chip(
+        device_kinds=("TPU v6 lite", "TPU v6e"),
+        peak_flops=918e12,
+        hbm_bytes=32 * _GIB,
+        topology_axes=2,
+        max_slice_chips=256,
+        runtime_version="v2-alpha-tpuv6e",
+    ),
+    "v7": Chip(
+        device_kinds=("TPU7x",),
+        peak_flops=2307e12,
+        hbm_bytes=192 * _GIB,
+        topology_axes=3,
+        max_slice_chips=4096,
+        cores=2,
+        jax_devices=2,
+    ),
 }
-_SPELLINGS = {"v5litepod": "v5e", "v7x": "v7", "tpu7x": "v7"}
-# Dense bfloat16, by a part of the name that JAX reports.
-_GPU_FLOPS = {"A100": 312e12, "H100 80GB HBM3": 989e12, "H200": 989e12}
+_GENERATION_ALIASES = {"v5litepod": "v5e", "v7x": "v7", "tpu7x": "v7"}
+# Dense bfloat16. Each key is a substring of the device kind that JAX reports.
+_GPU_PEAK_FLOPS = {"A100": 312e12, "H100 80GB HBM3": 989e12, "H200": 989e12}
 
 
 @dataclass(frozen=True)
 class Slice:
+    """A TPU slice: a number of chips of one generation."""
+
     generation: str
     chips: int
 
     @classmethod
     def named(cls, name: str) -> "Slice":
-        """Such as v5e-16. For v4, v5p and v7 the number counts cores, two to a chip, as Google's names do."""
-        match = re.fullmatch(r"(\w+)-(\d{1,6})", name.lower())
-        generation = _SPELLINGS.get(match[1], match[1]) if match else None
-        if not match or generation not in CHIPS:
-            raise UserError(f"{name} is not a TPU slice.\nName one such as v5e-16, of {', '.join(CHIPS)}.")
+        """The slice with a name such as v5e-16. For v4, v5p and v7 the number counts cores, two per chip."""
+        generation, cores = _parse_slice_name(name)
         chip = CHIPS[generation]
-        counts = [1] * (chip.axes == 2) + [2**power for power in range(2, int(math.log2(chip.most_chips)) + 1)]
-        by_size = {count * chip.cores: count for count in counts}
-        if int(match[2]) not in by_size:
-            sizes = ", ".join(map(str, by_size))
-            raise UserError(f"{name} is not a size of slice that is known here.\nFor {generation}, use one of {sizes}.")
-        return cls(generation, by_size[int(match[2])])
+        valid_cores = [chips * chip.cores for chips in chip.slice_sizes()]
+        if cores not in valid_cores:
+            choices = ", ".join(map(str, valid_cores))
+            raise UserError(f"{name} is not a known size of slice.\nFor {generation}, use one of {choices}.")
+        return cls(generation, cores // chip.cores)
 
     def __str__(self) -> str:
         return f"{self.generation}-{self.chips * self.chip.cores}"
@@ -62,18 +108,36 @@ class Slice:
 
     @property
     def device_memory(self) -> int:
-        return self.chip.memory // self.chip.devices
+        """The HBM of one JAX device, in bytes."""
+        return self.chip.hbm_bytes // self.chip.jax_devices
 
     @property
     def topology(self) -> str:
-        """The squarest grid of its chips, such as 4x8."""
-        if (self.chip.axes, self.chips) == (3, 4):
-            return "2x2x1"
+        """The slice's grid of chips, as square as possible, such as 4x8."""
+        axes = self.chip.topology_axes
+        if axes == 3 and self.chips == 4:
+            return "2x2x1"  # Google's sides ascend in every other topology.
         doublings = int(math.log2(self.chips))
-        return "x".join(str(2 ** ((doublings + axis) // self.chip.axes)) for axis in range(self.chip.axes))
+        exponents = [(doublings + axis) // axes for axis in range(axes)]
+        return "x".join(str(2**exponent) for exponent in exponents)
+
+
+def _parse_slice_name(name: str) -> tuple[str, int]:
+    """The generation and the number of cores in a slice's name."""
+    match = re.fullmatch(r"(?P<generation>\w+)-(?P<cores>\d{1,6})", name.lower())
+    if match:
+        generation = _GENERATION_ALIASES.get(match["generation"], match["generation"])
+        if generation in CHIPS:
+            return generation, int(match["cores"])
+    raise UserError(f"{name} is not a TPU slice.\nUse a name such as v5e-16. The generations are {', '.join(CHIPS)}.")
 
 
 def device_flops(kind: str) -> float | None:
-    """The peak of one JAX device, where it is known."""
-    tpus = (chip.peak_flops / chip.devices for chip in CHIPS.values() if kind in chip.kinds)
-    return next(tpus, None) or next((flops for name, flops in _GPU_FLOPS.items() if name in kind), None)
+    """The peak FLOP/s of one JAX device of this kind, or None if it is unknown."""
+    for chip in CHIPS.values():
+        if kind in chip.device_kinds:
+            return chip.peak_flops / chip.jax_devices
+    for gpu_name, peak_flops in _GPU_PEAK_FLOPS.items():
+        if gpu_name in kind:
+            return peak_flops
+    return None

@@ -1,4 +1,4 @@
-"""Devices that are only described. Programs compile for them with the real TPU compiler, on any Linux machine."""
+"""Ahead-of-time compilation for a TPU slice, with the real TPU compiler, on any Linux machine."""
 
 import os
 from importlib.util import find_spec
@@ -12,7 +12,7 @@ from mlm_tpu.tpu.chips import Slice
 
 # libtpu asks the cloud's metadata service for whatever these do not tell it. They also turn off a pod's detection, so
 # a process that has described a slice must not train on one.
-_OFFLINE = {
+_OFFLINE_ENVIRONMENT = {
     "TPU_SKIP_MDS_QUERY": "1",
     "TPU_WORKER_HOSTNAMES": "localhost",
     "TPU_WORKER_ID": "0",
@@ -24,15 +24,29 @@ _OFFLINE = {
 
 
 def described_devices(target: Slice) -> list[Any]:
+    """The slice's devices, for compilation only: no program can run on them."""
     if not find_spec("libtpu"):
         raise UserError('Compiling for a TPU needs libtpu.\nOn Linux, install the tpu extra: pip install ".[tpu]".')
-    os.environ.update(_OFFLINE)
+    os.environ.update(_OFFLINE_ENVIRONMENT)
     jax.config.update("jax_platforms", "cpu")
-    options: dict[str, Any] = {"chips_per_host_bounds": (1, 1, 1)} if target.chips == 1 else {}
-    if target.chip.cores > target.chip.devices:
-        options["chip_config_name"] = "megacore"
-    family = "tpu7x" if target.generation == "v7" else target.generation
     try:
-        return topologies.get_topology_desc(f"{family}:{target.topology}", "tpu", **options).devices
+        topology = topologies.get_topology_desc(_topology_name(target), "tpu", **_topology_options(target))
     except RuntimeError as error:
         raise UserError(f"libtpu cannot describe {target}: {first_line(error)}\nUpgrade jax[tpu].") from None
+    return topology.devices
+
+
+def _topology_name(target: Slice) -> str:
+    """The slice as libtpu names it, such as v5e:4x4."""
+    generation = "tpu7x" if target.generation == "v7" else target.generation
+    return f"{generation}:{target.topology}"
+
+
+def _topology_options(target: Slice) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if target.chips == 1:
+        options["chips_per_host_bounds"] = (1, 1, 1)
+    cores_share_a_device = target.chip.cores > target.chip.jax_devices
+    if cores_share_a_device:
+        options["chip_config_name"] = "megacore"
+    return options

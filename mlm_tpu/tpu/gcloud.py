@@ -12,106 +12,140 @@ from mlm_tpu.config.schema import LaunchConfig
 from mlm_tpu.errors import UserError
 from mlm_tpu.tpu.chips import Slice
 
-_LABEL = "mlm-tpu-run"
-_ARCHIVE = "mlm-tpu-job.tar.gz"
 Command = list[str]
+
+_OWNER_LABEL = "mlm-tpu-run"
+_REMOTE_ARCHIVE = "mlm-tpu-job.tar.gz"
+_REMOTE_SCRIPT = "mlm-tpu-worker.sh"
+_MAX_RUN_NAME_CHARACTERS = 30
+_MAX_STDERR_CHARACTERS = 1500
+_TIMEOUT_SECONDS = 1800
 
 
 class GcloudError(UserError):
-    pass
+    """A gcloud command failed or timed out. A retry may succeed."""
 
 
 class Resource:
-    """It is named after the run's output_dir, so the same command finds it again, from any machine."""
+    """A run's queued resource. Its name comes from output_dir, so the same command finds it from any machine.
+
+    The methods that return a `Command` only build it, and `run` runs it.
+    """
 
     def __init__(self, settings: LaunchConfig, output_dir: str) -> None:
-        for key in ("tpu", "zone"):
-            if not getattr(settings, key):
-                raise UserError(f"launch.{key} is not set.\nSet it, or pass --{key}.")
-        self._settings, self.slice = settings, Slice.named(str(settings.tpu))
-        if not self.slice.chip.runtime:
+        if not settings.tpu:
+            raise UserError("launch.tpu is not set.\nSet it, or pass --tpu.")
+        if not settings.zone:
+            raise UserError("launch.zone is not set.\nSet it, or pass --zone.")
+        self._settings = settings
+        self.slice = Slice.named(settings.tpu)
+        if not self.slice.chip.runtime_version:
             raise UserError(
                 f"{self.slice} is not offered as a queued resource.\nRun `mlm-tpu train` on each of its hosts."
             )
-        self._owner = hashlib.sha256(output_dir.rstrip("/").encode()).hexdigest()[:10]
-        words = re.findall(r"[a-z0-9]+", output_dir.rstrip("/").rpartition("/")[2].lower()[:30])
-        self.name = "-".join(["mlm", *words, self._owner])
+        run_dir = output_dir.rstrip("/")
+        self._run_id = hashlib.sha256(run_dir.encode()).hexdigest()[:10]
+        self.name = _resource_name(run_dir, self._run_id)
 
     def describe(self) -> Command:
         return self._command("queued-resources", "describe", self.name, "--format=json")
 
     def create(self) -> Command:
         settings = self._settings
-        values = {
+        options = {
             "node-id": self.name,
             "accelerator-type": str(self.slice).replace("v5e", "v5litepod"),
-            "runtime-version": settings.runtime_version or self.slice.chip.runtime,
-            "labels": f"{_LABEL}={self._owner}",
+            "runtime-version": settings.runtime_version or self.slice.chip.runtime_version,
+            "labels": f"{_OWNER_LABEL}={self._run_id}",
             "service-account": settings.service_account,
             "network": settings.network,
             "subnetwork": settings.subnetwork,
         }
-        flags = [f"--{flag}={value}" for flag, value in values.items() if value]
-        return self._command(
-            "queued-resources",
-            "create",
-            self.name,
-            *flags,
-            *["--spot"] * settings.spot,
-            *["--reserved"] * settings.reserved,
-        )
+        flags = [f"--{option}={value}" for option, value in options.items() if value]
+        if settings.spot:
+            flags.append("--spot")
+        if settings.reserved:
+            flags.append("--reserved")
+        return self._command("queued-resources", "create", self.name, *flags)
 
     def delete(self) -> Command:
         return self._command("queued-resources", "delete", self.name, "--force")
 
     def upload(self, archive: Path) -> Command:
-        return self._command("tpu-vm", "scp", str(archive), f"{self.name}:{_ARCHIVE}", "--worker=all")
+        """The command that copies a bundle to every worker."""
+        return self._command("tpu-vm", "scp", str(archive), f"{self.name}:{_REMOTE_ARCHIVE}", "--worker=all")
 
     def start(self) -> Command:
-        return self._ssh(
-            "all", f"tar -xzOf {_ARCHIVE} worker.sh > mlm-tpu-worker.sh && bash mlm-tpu-worker.sh start {_ARCHIVE}"
-        )
+        """The command that starts the uploaded bundle on every worker."""
+        extract_script = f"tar -xzOf {_REMOTE_ARCHIVE} worker.sh > {_REMOTE_SCRIPT}"
+        start_job = f"bash {_REMOTE_SCRIPT} start {_REMOTE_ARCHIVE}"
+        return self._ssh("all", f"{extract_script} && {start_job}")
 
     def ask(self, workers: str, *arguments: str) -> Command:
-        """One of worker.sh's commands. A worker that has no script yet answers `new`."""
-        return self._ssh(
-            workers,
-            f"if [ -e mlm-tpu-worker.sh ]; then bash mlm-tpu-worker.sh {shlex.join(arguments)}; else echo new; fi",
-        )
+        """The command that runs worker.sh on `workers`, an index or "all". A worker without the script prints `new`."""
+        call_script = f"bash {_REMOTE_SCRIPT} {shlex.join(arguments)}"
+        return self._ssh(workers, f"if [ -e {_REMOTE_SCRIPT} ]; then {call_script}; else echo new; fi")
 
-    def state(self) -> tuple[str, Any] | None:
-        """Such as ACTIVE, with the service's details; or None if there is no such resource."""
+    def fetch_state(self) -> str | None:
+        """The resource's state, such as ACTIVE, or None if it does not exist."""
+        details = self.fetch_state_details()
+        if details is None:
+            return None
+        return details["state"]
+
+    def fetch_state_details(self) -> dict[str, Any] | None:
+        """The resource's state with the service's explanation, or None if it does not exist."""
         try:
-            about = json.loads(run(self.describe()))
+            description = json.loads(run(self.describe()))
         except GcloudError as error:
             if "NOT_FOUND" in str(error):
                 return None
             raise
-        nodes = about.get("tpu", {}).get("nodeSpec", [{}])
-        if nodes[0].get("node", {}).get("labels", {}).get(_LABEL) != self._owner:
+        if _owner(description) != self._run_id:
             raise UserError(
                 f"The queued resource {self.name} was not made by this command.\nChoose another output_dir."
             )
-        return about["state"]["state"], about["state"]
+        return description["state"]
 
     def _ssh(self, workers: str, script: str) -> Command:
         return self._command("tpu-vm", "ssh", self.name, f"--worker={workers}", f"--command={script}")
 
-    def _command(self, *words: str) -> Command:
-        project = [f"--project={self._settings.project}"] if self._settings.project else []
-        return ["gcloud", "compute", "tpus", *words, f"--zone={self._settings.zone}", *project, "--quiet"]
+    def _command(self, *arguments: str) -> Command:
+        command = ["gcloud", "compute", "tpus", *arguments, f"--zone={self._settings.zone}"]
+        if self._settings.project:
+            command.append(f"--project={self._settings.project}")
+        command.append("--quiet")
+        return command
+
+
+def _resource_name(run_dir: str, run_id: str) -> str:
+    """A name that the cloud accepts and a person recognises, such as mlm-my-run-0123456789."""
+    run_name = run_dir.rpartition("/")[2].lower()
+    words = re.findall(r"[a-z0-9]+", run_name[:_MAX_RUN_NAME_CHARACTERS])
+    return "-".join(["mlm", *words, run_id])
+
+
+def _owner(description: dict[str, Any]) -> str | None:
+    """The id of the run that created a queued resource, from its label."""
+    node_specs = description.get("tpu", {}).get("nodeSpec", [{}])
+    labels = node_specs[0].get("node", {}).get("labels", {})
+    return labels.get(_OWNER_LABEL)
 
 
 def run(command: Command) -> bytes:
+    """Run a gcloud command, and return its standard output."""
+    short_command = shlex.join(command[:5])
     try:
-        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=1800)
+        result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_TIMEOUT_SECONDS)
     except FileNotFoundError:
         raise UserError(
             "gcloud is not installed.\nInstall the Google Cloud CLI, and run `gcloud auth login`."
         ) from None
     except subprocess.TimeoutExpired:
-        raise GcloudError(f"`{shlex.join(command[:5])}` did not answer.\nCheck the connection.") from None
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()[-1500:]
-        raise GcloudError(f"`{shlex.join(command[:5])}` failed:\n{said}\nMend that, and run the same command.")
-    return done.stdout
+        raise GcloudError(f"`{short_command}` timed out.\nCheck the connection.") from None
+    if result.returncode != 0:
+        stderr = result.stderr.decode(errors="replace").strip()
+        raise GcloudError(
+            f"`{short_command}` failed:\n{stderr[-_MAX_STDERR_CHARACTERS:]}\nFix that, and run the same command again."
+        )
+    return result.stdout
