@@ -1,62 +1,93 @@
-"""Parquet, and the Arrow files of a saved Hugging Face data set. Only the chosen columns are decoded."""
+"""The readers of Parquet, and of the Arrow files of a saved Hugging Face data set."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet
 
 from mlm_tpu.errors import UserError, first_line
-from mlm_tpu.readers.columns import choose_columns
+from mlm_tpu.readers.columns import ColumnSelection, select_columns
 from mlm_tpu.readers.context import RawRecord, ReadContext
 from mlm_tpu.readers.input_file import InputFile
 
-_SAMPLE, _ROWS_AT_ONCE = 100, 1024
-Batches = Callable[[list[str] | None], Iterator[pa.RecordBatch]]
+_SAMPLE_ROWS = 100
+_BATCH_ROWS = 1024
+_BUFFER_BYTES = 1 << 22
+
+# Reads a file from its start. The batches hold at least the named columns, and for None all columns.
+_BatchReader = Callable[[list[str] | None], Iterator[pa.RecordBatch]]
 
 
-def read_parquet(stream: InputFile, reading: ReadContext) -> Iterator[RawRecord]:
-    def batches(names: list[str] | None) -> Iterator[pa.RecordBatch]:
-        file = pyarrow.parquet.ParquetFile(stream.binary(), buffer_size=1 << 22, pre_buffer=False)
-        return file.iter_batches(_ROWS_AT_ONCE if names else _SAMPLE, columns=names, use_threads=False)
-
-    return _rows(batches, reading, "Parquet")
+def read_parquet(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
+    return _read_table(partial(_parquet_batches, file), "Parquet", context)
 
 
-def read_arrow(stream: InputFile, reading: ReadContext) -> Iterator[RawRecord]:
-    def batches(names: list[str] | None) -> Iterator[pa.RecordBatch]:
-        if not stream.head.startswith(b"ARROW1"):
-            return iter(pa.ipc.open_stream(stream.binary()))
-        file = pa.ipc.open_file(stream.binary())
-        return map(file.get_batch, range(file.num_record_batches))
-
-    return _rows(batches, reading, "Arrow")
+def read_arrow(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
+    return _read_table(lambda names: _arrow_batches(file), "Arrow", context)
 
 
-def _rows(batches: Batches, reading: ReadContext, kind: str) -> Iterator[RawRecord]:
+def _parquet_batches(file: InputFile, names: list[str] | None) -> Iterator[pa.RecordBatch]:
+    parquet = pyarrow.parquet.ParquetFile(file.binary(), buffer_size=_BUFFER_BYTES, pre_buffer=False)
+    batch_rows = _BATCH_ROWS if names else _SAMPLE_ROWS  # All columns are decoded only for the sample.
+    return parquet.iter_batches(batch_rows, columns=names, use_threads=False)
+
+
+def _arrow_batches(file: InputFile) -> Iterator[pa.RecordBatch]:
+    is_streaming_format = not file.head.startswith(b"ARROW1")
+    if is_streaming_format:
+        return iter(pa.ipc.open_stream(file.binary()))
+    reader = pa.ipc.open_file(file.binary())
+    return map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _read_table(read_batches: _BatchReader, format_name: str, context: ReadContext) -> Iterator[RawRecord]:
     try:
-        if (first := next((batch for batch in batches(None) if len(batch)), None)) is None:
+        non_empty_batches = (batch for batch in read_batches(None) if len(batch))
+        first_batch = next(non_empty_batches, None)
+        if first_batch is None:
             return
-        reading.note(kind)
-        names, number = first.schema.names, 0
-        sample = [_strings(column[:_SAMPLE]) for column in first.columns]
-        columns = choose_columns(names, list(zip(*sample, strict=True)), reading)
-        for batch in batches([names[index] for index in columns.used]):
-            for values in zip(*(_strings(batch[names[index]]) for index in columns.used), strict=True):
-                number += 1
-                cells = {index: cell for index, cell in zip(columns.used, values, strict=True) if cell is not None}
-                if None in values:
-                    reading.bad(f"row {number}", "the value is not text", "Set data.column to a column of strings")
-                else:
-                    yield from columns.rows(cells, f"row {number}")
+        context.add_note(format_name)
+        names = first_batch.schema.names
+        sample_columns = [_to_strings(column[:_SAMPLE_ROWS]) for column in first_batch.columns]
+        sample_rows = list(zip(*sample_columns, strict=True))
+        selection = select_columns(names, sample_rows, context)
+
+        used_names = [names[index] for index in selection.used_columns]
+        rows = _rows(read_batches(used_names), used_names)
+        yield from _records(rows, selection, context)
     except pa.ArrowException as error:
-        raise UserError(f"{reading.file} is not a whole {kind} file ({first_line(error)}).\nFetch it again.") from None
+        raise UserError(
+            f"{context.file} is not a valid {format_name} file ({first_line(error)}).\nDownload or copy it again."
+        ) from None
 
 
-def _strings(column: pa.Array) -> list[str | None]:
-    """A null is empty. None stands for what is not text."""
+def _rows(batches: Iterator[pa.RecordBatch], names: list[str]) -> Iterator[tuple]:
+    """The cells of the named columns, row by row."""
+    for batch in batches:
+        columns = [_to_strings(batch[name]) for name in names]
+        yield from zip(*columns, strict=True)
+
+
+def _records(rows: Iterator[tuple], selection: ColumnSelection, context: ReadContext) -> Iterator[RawRecord]:
+    used_columns = selection.used_columns
+    for number, row in enumerate(rows, 1):
+        place = f"row {number}"
+        if None in row:
+            context.report_bad_record(place, "the value is not text", "Set data.column to a column of strings")
+        else:
+            cells = dict(zip(used_columns, row, strict=True))
+            yield from selection.records(cells, place)
+
+
+def _to_strings(column: pa.Array) -> list[str | None]:
+    """A column's cells as strings. A null becomes an empty string, and what is not text becomes None."""
     try:
         return column.cast(pa.large_string()).fill_null("").to_pylist()
     except pa.ArrowNotImplementedError:
         return [None] * len(column)
-    except pa.ArrowInvalid:  # Some bytes are not UTF-8.
-        return [None] if len(column) == 1 else [_strings(column[n : n + 1])[0] for n in range(len(column))]
+    except pa.ArrowInvalid:
+        # Some bytes are not UTF-8. Casting cell by cell keeps the good cells.
+        if len(column) == 1:
+            return [None]
+        return [_to_strings(column[index : index + 1])[0] for index in range(len(column))]

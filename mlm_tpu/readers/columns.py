@@ -1,100 +1,183 @@
-"""Which columns of a table hold the records."""
+"""Choosing the columns of a table that hold the records."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
-from mlm_tpu.readers.context import RawRecord, ReadContext
+from mlm_tpu.readers.context import Place, RawRecord, ReadContext
 
-_CHAINS = "sequence_alignment_aa", "sequence_alignment_aa_heavy", "sequence_alignment_aa_light"
-USUAL_NAMES = {
-    *("text", "texts", "content", "sentence", "sentences", "document", "body", "paragraph"),
-    *("sequence", "sequences", "seq", "protein_sequence", "aa_sequence", "sequence_aa", *_CHAINS),
+USUAL_COLUMN_NAMES = {
+    # Text
+    "text",
+    "texts",
+    "content",
+    "sentence",
+    "sentences",
+    "document",
+    "body",
+    "paragraph",
+    # Sequences
+    "sequence",
+    "sequences",
+    "seq",
+    "protein_sequence",
+    "aa_sequence",
+    "sequence_aa",
+    # Antibody chains in the Observed Antibody Space
+    "sequence_alignment_aa",
+    "sequence_alignment_aa_heavy",
+    "sequence_alignment_aa_light",
 }
-NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")
-_MOST_LISTED = 12
-Sample = Sequence[Sequence[str | None]]  # some rows; None is a cell that is not text, such as a list
+NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")  # also a date or a time
+MAX_LISTED_NAMES = 12  # in a message
+_MAX_SHOWN_NAME_LENGTH = 40
+
+SampleRows = Sequence[Sequence[str | None]]  # None is a cell that is not text, such as a list
 
 
-def plain(name: str) -> str:
+@dataclass(frozen=True)
+class ColumnSelection:
+    """The columns to read, by index, and how a row of them becomes records."""
+
+    text_columns: list[int]
+    join: str | None = None  # data.join. Without it, each text column gives a record of its own.
+    group_column: int | None = None  # the column that data.holdout_by names
+    file_group: str | None = None  # the group of all rows, if data.holdout_by names a key of the file's metadata
+
+    @property
+    def used_columns(self) -> list[int]:
+        if self.group_column is None:
+            return self.text_columns
+        return [*self.text_columns, self.group_column]
+
+    def records(self, cells: Sequence[str] | Mapping[int, str], place: Place) -> Iterator[RawRecord]:
+        """The records of one row."""
+        group = self.file_group if self.group_column is None else cells[self.group_column].strip()
+        if self.join is None:
+            for index in self.text_columns:
+                yield RawRecord(cells[index].strip(), place, group)
+        else:
+            texts = [cells[index].strip() for index in self.text_columns]
+            yield RawRecord(self.join.join(filter(None, texts)), place, group)
+
+
+def normalize_name(name: str) -> str:
     """A column's name without its case and spacing."""
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
 
 
-def is_named(name: str, wanted: str) -> bool:
-    return plain(name) == plain(wanted) or ("*" in wanted and fnmatchcase(plain(name), plain(wanted)))
+def name_matches(name: str, wanted: str) -> bool:
+    """Whether a column's name is the wanted one, which may be a pattern with `*`."""
+    name = normalize_name(name)
+    wanted = normalize_name(wanted)
+    return name == wanted or ("*" in wanted and fnmatchcase(name, wanted))
 
 
-@dataclass(frozen=True)
-class Columns:
-    chosen: list[int]
-    join: str | None
-    group: int | None  # the column of data.holdout_by
-    fixed_group: str | None = None
-
-    @property
-    def used(self) -> list[int]:
-        return self.chosen + ([] if self.group is None else [self.group])
-
-    def rows(self, cells: Sequence[str] | dict[int, str], place: int | str) -> Iterator[RawRecord]:
-        label = self.fixed_group if self.group is None else cells[self.group].strip()
-        texts = [cells[index].strip() for index in self.chosen]
-        for text in texts if self.join is None else [self.join.join(filter(None, texts))]:
-            yield RawRecord(text, place, label)
+def is_usual_name(name: str) -> bool:
+    return normalize_name(name) in USUAL_COLUMN_NAMES
 
 
-def choose_columns(
-    names: list[str], sample: Sample, reading: ReadContext, about: dict[str, object] | None = None
-) -> Columns:
-    """`about` is what a metadata line says of the whole file."""
-    options = reading.options
-    chosen = [index for wanted in options.columns for index in _find(names, wanted, "data.column", reading)]
-    chosen = chosen or [_clear_choice(names, sample, reading)]
-    reading.note("the column " + " and ".join(repr(names[index].strip() or index) for index in chosen))
-    if options.group_column is None:
-        return Columns(chosen, options.join, None)
-    for key, value in (about or {}).items():
-        if is_named(key, options.group_column):
-            return Columns(chosen, options.join, None, str(value))
-    wanted = int(options.group_column) if options.group_column.isdecimal() else options.group_column
-    return Columns(chosen, options.join, _find(names, wanted, "data.holdout_by", reading)[0])
+def configured_names(options: ReadingOptions) -> list[str]:
+    """The entries of data.column that are names, not numbers."""
+    return [column for column in options.columns if isinstance(column, str)]
 
 
-def _find(names: list[str], wanted: str | int, key: str, reading: ReadContext) -> list[int]:
-    if isinstance(wanted, int):
-        found = [wanted] if wanted < len(names) else []
-    else:
-        found = [index for index, name in enumerate(names) if name.strip() == wanted]
-        found = found or [index for index, name in enumerate(names) if is_named(name, wanted)]
+def select_columns(
+    names: list[str], sample: SampleRows, context: ReadContext, metadata: Mapping[str, object] | None = None
+) -> ColumnSelection:
+    """The columns that the options name, or else the one that clearly holds the records.
+
+    `metadata` is what a line above the header says of the whole file.
+    """
+    options = context.options
+    text_columns = []
+    for wanted in options.columns:
+        text_columns += _find_columns(names, wanted, "data.column", context)
+    if not text_columns:
+        text_columns = [_detect_text_column(names, sample, context)]
+    labels = [repr(names[index].strip() or index) for index in text_columns]
+    context.add_note(f"the column {' and '.join(labels)}")
+
+    group_name = options.group_column
+    if group_name is None:
+        return ColumnSelection(text_columns, options.join)
+    for key, value in (metadata or {}).items():
+        if name_matches(key, group_name):
+            return ColumnSelection(text_columns, options.join, file_group=str(value))
+    wanted = int(group_name) if group_name.isdecimal() else group_name
+    group_columns = _find_columns(names, wanted, "data.holdout_by", context)
+    return ColumnSelection(text_columns, options.join, group_column=group_columns[0])
+
+
+def _find_columns(names: list[str], wanted: str | int, key: str, context: ReadContext) -> list[int]:
+    """The columns that the config key `key` asks for. Only a pattern may find several."""
+    found = _matching_columns(names, wanted)
     if not found:
         raise UserError(
-            f"{reading.file} has no column {wanted!r}, but {_listed(names, range(len(names)))}.\n"
-            f"Set {key} to one of them, or data.header and data.delimiter if those are not its columns."
+            f"{context.file} has no column {wanted!r}, but {_describe_columns(names, range(len(names)))}.\n"
+            f"Set {key} to one of them, or set data.header and data.delimiter if those are not its columns."
         )
-    if len(found) > 1 and "*" not in str(wanted):
-        raise UserError(f"{reading.file} has the columns {_listed(names, found)}.\nSet {key} to the number of one.")
+    is_pattern = "*" in str(wanted)
+    if len(found) > 1 and not is_pattern:
+        raise UserError(
+            f"{context.file} has several columns named {wanted!r}: {_describe_columns(names, found)}.\n"
+            f"Set {key} to the number of one."
+        )
     return found
 
 
-def _clear_choice(names: list[str], sample: Sample, reading: ReadContext) -> int:
+def _matching_columns(names: list[str], wanted: str | int) -> list[int]:
+    if isinstance(wanted, int):
+        return [wanted] if wanted < len(names) else []
+    exact = [index for index, name in enumerate(names) if name.strip() == wanted]
+    if exact:
+        return exact
+    return [index for index, name in enumerate(names) if name_matches(name, wanted)]
+
+
+def _detect_text_column(names: list[str], sample: SampleRows, context: ReadContext) -> int:
     """The only column with a usual name, or else the only one with long cells."""
-    columns = [[row[index] for row in sample if index < len(row)] for index in range(len(names))]
-    sizes = [sum(len(cell) for cell in cells if cell and not NUMBER.fullmatch(cell.strip())) for cells in columns]
-    likely = [index for index, name in enumerate(names) if plain(name) in USUAL_NAMES]
-    # "sequence" may also name a running number.
-    if any(sizes) and all(any(columns[index]) and not sizes[index] for index in likely):
-        likely = [index for index, size in enumerate(sizes) if 3 * size > max(sizes) or None in columns[index]]
-    likely = likely or list(range(len(names)))
-    if len(likely) > 1:
+    indices = range(len(names))
+    columns = [[row[index] for row in sample if index < len(row)] for index in indices]
+    text_sizes = [_text_size(cells) for cells in columns]
+
+    def holds_only_numbers(index: int) -> bool:
+        return any(columns[index]) and text_sizes[index] == 0
+
+    def may_have_long_cells(index: int) -> bool:
+        has_unmeasured_cells = None in columns[index]
+        return has_unmeasured_cells or 3 * text_sizes[index] > max(text_sizes)
+
+    candidates = [index for index in indices if is_usual_name(names[index])]
+    # A usual name can mislead: "sequence" may be a running number.
+    has_named_candidate = any(not holds_only_numbers(index) for index in candidates)
+    if not has_named_candidate and any(text_sizes):
+        candidates = [index for index in indices if may_have_long_cells(index)]
+    if not candidates:
+        candidates = list(indices)
+    if len(candidates) > 1:
         raise UserError(
-            f"{reading.file} has several columns that may hold the records: {_listed(names, likely)}.\n"
+            f"{context.file} has several columns that may hold the records: {_describe_columns(names, candidates)}.\n"
             "Set data.column to a name, a number or a list of them."
         )
-    return likely[0]
+    return candidates[0]
 
 
-def _listed(names: list[str], indices: Sequence[int]) -> str:
-    shown = [f"{index} ({names[index].strip()[:40]!r})" if names[index].strip() else str(index) for index in indices]
-    return ", ".join(shown[:_MOST_LISTED]) + (f" and {len(shown) - _MOST_LISTED} more" * (len(shown) > _MOST_LISTED))
+def _text_size(cells: Sequence[str | None]) -> int:
+    """The characters in the cells that are not numbers."""
+    return sum(len(cell) for cell in cells if cell and not NUMBER.fullmatch(cell.strip()))
+
+
+def _describe_columns(names: list[str], indices: Sequence[int]) -> str:
+    """A list for a message, such as "0 ('id'), 1 ('text')"."""
+    labels = []
+    for index in indices[:MAX_LISTED_NAMES]:
+        name = names[index].strip()[:_MAX_SHOWN_NAME_LENGTH]
+        labels.append(f"{index} ({name!r})" if name else str(index))
+    description = ", ".join(labels)
+    if len(indices) > MAX_LISTED_NAMES:
+        description += f" and {len(indices) - MAX_LISTED_NAMES} more"
+    return description

@@ -1,103 +1,112 @@
-"""A source's files as records."""
+"""A corpus: the files of one source, read as records."""
 
 import hashlib
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
 
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.errors import UserError
-from mlm_tpu.readers import formats, input_file
 from mlm_tpu.readers.context import RawRecord, ReadContext
+from mlm_tpu.readers.demo import demo_file, read_demo
+from mlm_tpu.readers.formats import read_records
 from mlm_tpu.readers.hooks import Hook
-from mlm_tpu.readers.sources import demo_file
+from mlm_tpu.readers.input_file import open_input
 from mlm_tpu.storage import Location
 
+_RECORDS_PER_PROGRESS_UPDATE = 256
 
-@dataclass(frozen=True)
+
 class Corpus:
-    """Files, and how to read them. `key` is the config key that named them, and `name` labels them in a mixture."""
+    """Files, and the options to read them with. Making one looks up the files' sizes and loads data.transform.
 
-    key: str
-    files: list[Location]
-    options: ReadingOptions = field(default_factory=ReadingOptions)
-    name: str = ""
+    `key` is the config key that named the files, and `name` labels them in a mixture.
+    """
 
-    @cached_property
-    def sizes(self) -> list[int]:
-        return [file.stat().st_size for file in self.files]
-
-    @cached_property
-    def transform(self) -> Hook | None:
-        return Hook("data.transform", self.options.transform) if self.options.transform else None
+    def __init__(self, key: str, files: list[Location], options: ReadingOptions | None = None, name: str = "") -> None:
+        self.key = key
+        self.files = files
+        self.options = options or ReadingOptions()
+        self.name = name
+        self.sizes = [path.stat().st_size for path in files]
+        self.transform = Hook("data.transform", self.options.transform) if self.options.transform else None
 
     def records(self, bar: ProgressBar | None = None) -> Iterator[str]:
-        """Every record in file order, transformed. `bar` counts bytes."""
-        reading, count = ReadContext(self.options), 0
-        for row in self.non_empty_records(self.files, reading, bar):
-            if text := self.apply_transform(row, reading):
-                count += 1
+        """The text of every record in file order, after data.transform. `bar` counts bytes."""
+        context = ReadContext(self.options)
+        is_empty = True
+        for record in self.non_empty_records(self.files, context, bar):
+            text = self.apply_transform(record, context)
+            if text:
+                is_empty = False
                 yield text
-        if not count:
-            raise self.empty_error(reading.counts["skipped"])
+        if is_empty:
+            raise self.empty_error(context.counts["skipped"])
 
     def raw_records(
-        self, files: Sequence[Location], reading: ReadContext, bar: ProgressBar | None = None
+        self, files: Sequence[Location], context: ReadContext, bar: ProgressBar | None = None
     ) -> Iterator[RawRecord]:
-        """As the files have them, empty ones too. `reading.file` is the file of the latest."""
-        for file in files:
-            reading.file, before = file, bar.done if bar else 0
-            if file == demo_file():
-                yield from (RawRecord(text, number) for number, text in enumerate(_demo_paragraphs(), 1))
+        """The records as the files have them, empty ones too. `context.file` is the file of the latest record."""
+        for path in files:
+            context.file = path
+            if path == demo_file():
+                yield from read_demo()
                 continue
-            with input_file.opened(file, reading) as stream:
-                for count, row in enumerate(formats.read(file, stream, reading)):
-                    if bar and count % 256 == 0:
-                        bar.done = before + stream.bytes_read
-                    reading.require_size(len(row.text), row.place)
-                    yield row
+            bytes_before = bar.done if bar else 0
+            with open_input(path, context) as file:
+                for index, record in enumerate(read_records(path, file, context)):
+                    if bar and index % _RECORDS_PER_PROGRESS_UPDATE == 0:
+                        bar.done = bytes_before + file.bytes_read()
+                    context.check_record_size(len(record.text), record.place)
+                    yield record
             if bar:
-                bar.done = before + file.stat().st_size
+                bar.done = bytes_before + path.stat().st_size
 
     def non_empty_records(
-        self, files: Sequence[Location], reading: ReadContext, bar: ProgressBar | None = None
+        self, files: Sequence[Location], context: ReadContext, bar: ProgressBar | None = None
     ) -> Iterator[RawRecord]:
-        def counted() -> Iterator[RawRecord]:
-            for row in self.raw_records(files, reading, bar):
-                reading.counts["read" if row.text else "empty"] += 1
-                if row.text:
-                    yield row
+        """The raw records that have text, up to data.max_records. They are counted in `context`."""
+        records = _count_and_drop_empty(self.raw_records(files, context, bar), context)
+        return islice(records, self.options.max_records)
 
-        return islice(counted(), self.options.max_records)
-
-    def apply_transform(self, row: RawRecord, reading: ReadContext) -> str:
-        """Empty if the transform drops the record."""
-        if not self.transform:
-            return row.text
-        result = self.transform(row.text, where=lambda: reading.where(row.place))
-        if not isinstance(result, str | None):
-            raise self.transform.error(f"returned {type(result).__name__}", reading.where(row.place), "a str, or None")
-        return (result or "").strip()
+    def apply_transform(self, record: RawRecord, context: ReadContext) -> str:
+        """A record's text after data.transform. It is empty if the transform drops the record."""
+        if self.transform is None:
+            return record.text
+        result = self.transform(record.text, where=lambda: context.where(record.place))
+        if result is None:
+            return ""
+        if not isinstance(result, str):
+            problem = f"returned {type(result).__name__}"
+            raise self.transform.error(problem, context.where(record.place), "a str, or None")
+        return result.strip()
 
     def empty_error(self, skipped: int) -> UserError:
-        others = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
-        causes = [f"{skipped:,} bad records were skipped"] * bool(skipped)
-        causes += ["data.transform may have dropped them all"] * bool(self.transform)
-        remedy = f"Look at why {' and '.join(causes)}." if causes else "Check the files, and data.column for a table."
-        return UserError(f"{self.key} is empty: there is no record in {self.files[0]}{others}.\n{remedy}")
+        """The error for a corpus without a record, after `skipped` bad ones."""
+        files = str(self.files[0])
+        if len(self.files) > 1:
+            files += f" and {len(self.files) - 1} more file(s)"
+
+        remedies = []
+        if skipped:
+            remedies.append(f"Set data.on_error=stop to see why {skipped:,} bad records were skipped.")
+        if self.transform:
+            remedies.append("Check that data.transform does not drop every record.")
+        if not remedies:
+            remedies.append("Check the files, and data.column if they are tables.")
+        return UserError(f"{self.key} is empty: there is no record in {files}.\n{' '.join(remedies)}")
 
 
 def content_hash(record: str) -> int:
-    return int.from_bytes(hashlib.blake2b(record.encode(), digest_size=8).digest(), "little")
+    """The 64-bit hash of a record's text. It picks the validation records and finds duplicates, so it is fixed."""
+    digest = hashlib.blake2b(record.encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
 
 
-def _demo_paragraphs() -> Iterator[str]:
-    from pydoc_data.topics import topics
-
-    # Topics repeat one another's sections, and the rules under headings and around tables are not language.
-    paragraphs = (paragraph for topic in topics.values() for paragraph in re.split(r"\n\s*\n", topic))
-    cleaned = (" ".join(re.sub(r"[-=*~+]{4,}", " ", paragraph).split()) for paragraph in paragraphs)
-    return filter(None, dict.fromkeys(cleaned))
+def _count_and_drop_empty(records: Iterator[RawRecord], context: ReadContext) -> Iterator[RawRecord]:
+    for record in records:
+        if record.text:
+            context.counts["read"] += 1
+            yield record
+        else:
+            context.counts["empty"] += 1

@@ -1,93 +1,139 @@
-"""CSV and its relatives, parsed by Python's `csv`. Every cell is a string."""
+"""The reader of CSV and TSV, built on Python's `csv`. Every cell is a string."""
 
 import csv
 from collections import deque
 from collections.abc import Iterator
 from itertools import dropwhile, islice
 
-from mlm_tpu.readers.columns import USUAL_NAMES, choose_columns, plain
-from mlm_tpu.readers.context import MOST_CHARACTERS, RawRecord, ReadContext
-from mlm_tpu.readers.csv_header import Layout, find_layout
-from mlm_tpu.readers.input_file import InputFile
+from mlm_tpu.readers.columns import select_columns
+from mlm_tpu.readers.context import MAX_RECORD_CHARACTERS, RawRecord, ReadContext
+from mlm_tpu.readers.csv_detection import SAMPLE_LINES, detect_layout
+from mlm_tpu.readers.csv_layout import CsvLayout
+from mlm_tpu.readers.input_file import NOT_TEXT, InputFile, NumberedLine
 
-_SAMPLE_LINES = 200
-csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
+csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
 
-
-def looks_like(head: str) -> bool:
-    """Rows of one width, whose delimiter is not followed by a space as in prose; or a usual name alone on top."""
-    lines = [line for line in head.splitlines()[:_SAMPLE_LINES] if line.strip()]
-    for delimiter in ",\t;|":
-        rows = list(csv.reader(lines, delimiter=delimiter))
-        if any(
-            len(row) > 1
-            and not USUAL_NAMES.isdisjoint(map(plain, row))
-            and all(len(c.split()) < 3 and c[:1] != " " for c in row)
-            for row in rows[:3]
-        ):
-            return True
-        whole = rows[:-1] if len(rows) > 2 else rows
-        is_tight = all(row[0] and not row[1].startswith(" ") for row in whole if len(row) > 1)
-        if len(rows) > 1 and len({*map(len, whole)}) == 1 and len(rows[0]) > 1 and is_tight:
-            return True
-    return False
+_NumberedCells = tuple[int, list[str]]  # a row, and the number of its first line
 
 
-def read(stream: InputFile, reading: ReadContext, usual: str = ",") -> Iterator[RawRecord]:
-    layout = find_layout([line for _, line in islice(stream.lines("", checked=False), _SAMPLE_LINES)], reading, usual)
-    if not layout.sample:
+def read_csv(file: InputFile, context: ReadContext, default_delimiter: str = ",") -> Iterator[RawRecord]:
+    first_lines = [line for _, line in islice(_lines(file), SAMPLE_LINES)]
+    layout = detect_layout(first_lines, default_delimiter, context)
+    sample = layout.sample()
+    if not sample:
         return
-    header = "no header" if not layout.skipped else f"{layout.skipped} line(s) of header"
-    reading.note(f"a table of {layout.width} column(s), with {header} and the delimiter {layout.delimiter!r}")
-    columns = choose_columns(layout.names, layout.sample, reading, layout.about)
-    lines = dropwhile(lambda line: line[0] <= layout.skipped, stream.lines("", checked=False))
-    repeated = layout.names if layout.width > 1 else None  # Files joined with `cat` repeat their header.
-    for number, cells in _cells(lines, layout, reading):
-        if any("\0" in cells[index] for index in columns.used):
-            stream.undecodable(number)
-        elif cells != repeated:
-            yield from columns.rows(cells, number)
+    context.add_note(_describe(layout))
+    names = layout.column_names()
+    selection = select_columns(names, sample, context, layout.metadata())
+    used_columns = selection.used_columns
+
+    skipped_lines = layout.skipped_lines()
+    body = dropwhile(lambda numbered: numbered[0] <= skipped_lines, _lines(file))
+    for number, cells in _parse_body(body, layout, context):
+        is_repeated_header = layout.width > 1 and cells == names  # as in files joined with `cat`
+        if any(NOT_TEXT in cells[index] for index in used_columns):
+            file.report_undecodable(number)
+        elif not is_repeated_header:
+            yield from selection.records(cells, number)
 
 
-def _cells(lines: Iterator[tuple[int, str]], layout: Layout, reading: ReadContext) -> Iterator[tuple[int, list[str]]]:
-    """After a bad row, reading goes on from its second line, so that a stray quote swallows no good ones."""
-    again: deque[tuple[int, str]] = deque()
-    taken: list[tuple[int, str]] = []
+def read_tsv(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
+    return read_csv(file, context, default_delimiter="\t")
 
-    def feed() -> Iterator[str]:
-        while line := again.popleft() if again else next(lines, None):
-            taken.append(line)
-            yield line[1]
 
+def _lines(file: InputFile) -> Iterator[NumberedLine]:
+    # Quoted line breaks stay as they are, and a bad byte matters only in a column that is used.
+    return file.lines(newline="", keep_undecodable=True)
+
+
+def _describe(layout: CsvLayout) -> str:
+    skipped_lines = layout.skipped_lines()
+    header = f"{skipped_lines} line(s) of header" if skipped_lines else "no header"
+    return f"a table of {layout.width} column(s), with {header} and the delimiter {layout.delimiter!r}"
+
+
+class _RewindableLines:
+    """The input of `csv.reader`. It remembers the lines of the current row, so that they can be parsed again."""
+
+    def __init__(self, lines: Iterator[NumberedLine]) -> None:
+        self.current_row: list[NumberedLine] = []
+        self._lines = lines
+        self._rewound: deque[NumberedLine] = deque()
+
+    def __iter__(self) -> Iterator[str]:
+        while self._rewound:
+            numbered = self._rewound.popleft()
+            self.current_row.append(numbered)
+            yield numbered[1]
+        for numbered in self._lines:
+            self.current_row.append(numbered)
+            yield numbered[1]
+
+    def accept_row(self) -> None:
+        self.current_row.clear()
+
+    def reject_row(self) -> list[NumberedLine]:
+        """Return the lines of the current row. The next iteration starts at the second of them."""
+        rejected = self.current_row
+        self.current_row = []
+        self._rewound.extendleft(reversed(rejected[1:]))
+        return rejected
+
+
+def _parse_body(body: Iterator[NumberedLine], layout: CsvLayout, context: ReadContext) -> Iterator[_NumberedCells]:
+    """The table's rows. After a bad row, parsing resumes at its second line: a stray quote swallows no good rows."""
+    lines = _RewindableLines(body)
     while True:
-        reader = csv.reader(feed(), delimiter=layout.delimiter, skipinitialspace=True, strict=True)
         try:
-            for cells in reader:
-                if layout.delimiter == "\t" and len(taken) > 1 < layout.width and _all_as_wide(taken, layout.width):
-                    raise csv.Error("its quotes are part of the text")
-                if not cells:
-                    reading.counts["empty"] += 1
-                elif not any(cell.strip() for cell in cells):
-                    yield taken[0][0], [""] * layout.width
-                elif len(cells) >= layout.width and not any(cells[layout.width :]):
-                    yield taken[0][0], cells
-                else:
-                    raise csv.Error(f"the row has {len(cells)} cell(s), where the table has {layout.width}")
-                taken.clear()
+            yield from _parse_until_error(lines, layout, context)
             return
         except csv.Error as error:
-            (number, line), *rest = taken
-            reading.require_size(sum(len(text) for _, text in taken), number)
-            again.extendleft(reversed(rest))
-            taken.clear()
-            # Files with tabs, or with one column, are often written without any quoting.
-            unquoted = [line] if layout.width == 1 else line.split("\t")
-            if len(unquoted) == layout.width and (layout.delimiter == "\t" or (layout.width == 1 and not rest)):
-                yield number, unquoted
-            else:
+            rejected = lines.reject_row()
+            number, _ = rejected[0]
+            context.check_record_size(sum(len(line) for _, line in rejected), number)
+            cells = _split_without_quoting(rejected, layout)
+            if cells is None:
                 cause = "a quote is never closed" if "end of data" in str(error) else str(error)
-                reading.bad(number, cause, "Check its quotes, or set data.delimiter or data.header")
+                context.report_bad_record(number, cause, "Check its quotes, or set data.delimiter or data.header")
+            else:
+                yield number, cells
 
 
-def _all_as_wide(lines: list[tuple[int, str]], width: int) -> bool:
-    return all(line.count("\t") + 1 == width for _, line in lines)
+def _parse_until_error(lines: _RewindableLines, layout: CsvLayout, context: ReadContext) -> Iterator[_NumberedCells]:
+    """The rows up to the first bad one, for which it raises `csv.Error`."""
+    width = layout.width
+    for cells in csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True):
+        number, _ = lines.current_row[0]
+        spans_lines = len(lines.current_row) > 1
+        if spans_lines and _are_separate_tsv_rows(lines.current_row, layout):
+            raise csv.Error("its quotes are part of the text")
+
+        if not cells:
+            context.counts["empty"] += 1
+        elif not any(map(str.strip, cells)):
+            yield number, [""] * width
+        elif len(cells) < width or any(cells[width:]):  # Empty cells beyond the last column do no harm.
+            raise csv.Error(f"the row has {len(cells)} cell(s), but the table has {width}")
+        else:
+            yield number, cells
+        lines.accept_row()
+
+
+def _are_separate_tsv_rows(lines: list[NumberedLine], layout: CsvLayout) -> bool:
+    """Whether each of the lines that quotes seem to join is a complete row by itself."""
+    if layout.delimiter != "\t" or layout.width == 1:
+        return False
+    return all(line.count("\t") + 1 == layout.width for _, line in lines)
+
+
+def _split_without_quoting(rejected: list[NumberedLine], layout: CsvLayout) -> list[str] | None:
+    """The cells of a rejected row's first line if its quotes are plain text, or None if that gives no row either.
+
+    Files with tabs, or with one column, are often written without any quoting.
+    """
+    _, line = rejected[0]
+    is_tsv = layout.delimiter == "\t"
+    if layout.width == 1:
+        return [line] if is_tsv or len(rejected) == 1 else None
+    cells = line.split("\t")
+    return cells if is_tsv and len(cells) == layout.width else None

@@ -1,182 +1,161 @@
-"""Finding a table's delimiter and header in its first lines. What cannot be told is refused."""
+"""Finding the header among the first rows of a CSV file."""
 
-import csv
-import json
 import re
-from collections import Counter
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from mlm_tpu.errors import UserError
-from mlm_tpu.readers.columns import NUMBER, USUAL_NAMES, is_named, plain
+from mlm_tpu.readers.columns import NUMBER, is_usual_name, name_matches
 from mlm_tpu.readers.context import ReadContext
+from mlm_tpu.readers.csv_layout import CsvLayout, CsvRow, commonest_width, regular_share
 
-_DELIMITERS = ",\t;|"
-_MOST_ABOVE_HEADER, _MOST_ABOVE_ONE_COLUMN = 20, 3
-_NAME = re.compile(r"(?![A-Z*.-]{8,}$)[^\W\d][\w.#%()/:-]{0,39}( [\w#%()/-]{1,20}){0,2}")
+MIN_REGULAR_SHARE = 0.8  # of rows with one width, for them to count as a table
+_HEADER_WITHIN_ROWS = 20
+_MAX_ROWS_ABOVE_SINGLE_COLUMN = 3
+_MAX_SHOWN_ROW_LENGTH = 80
+_COLUMN_NAME = re.compile(
+    r"(?![A-Z*.-]{8,}$)"  # not a protein sequence
+    r"[^\W\d][\w.#%()/:-]{0,39}"  # a word that does not start with a digit
+    r"( [\w#%()/-]{1,20}){0,2}"  # and at most two more
+)
 
-
-class Line(NamedTuple):
-    end: int  # the number of the row's last line
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        """pandas leaves the name of its first column empty, so that cell counts if all the others do."""
-        count = sum(bool(cell.strip()) for cell in self.cells)
-        return count + (0 < count == len(self.cells) - 1 and not self.cells[0].strip())
+RowsByDelimiter = dict[str, list[CsvRow]]  # the same lines, parsed with each candidate delimiter in order of preference
 
 
-@dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    rows: list[Line]  # the first that are not blank
-    header: int | None  # among those rows
-    width: int
-    least_skipped: int = 0
+class _HeaderRank(NamedTuple):
+    """The evidence that a row is the header, strongest first. The greatest rank wins."""
 
-    @property
-    def names(self) -> list[str]:
-        return [""] * self.width if self.header is None else self.rows[self.header].cells
-
-    @property
-    def skipped(self) -> int:
-        """The lines above the first record."""
-        return max(self.least_skipped, 0 if self.header is None else self.rows[self.header].end)
-
-    @property
-    def sample(self) -> list[list[str]]:
-        return [row.cells for row in self.rows if row.end > self.skipped]
-
-    @property
-    def about(self) -> dict[str, object] | None:
-        """A JSON object above the header, as units of the Observed Antibody Space have."""
-        with suppress(ValueError):
-            if self.header and isinstance(found := json.loads(self.rows[0].cells[0]), dict):
-                return found
-        return None
+    has_configured_name: bool
+    fits_rows_below: bool
+    has_only_titles_above: bool
+    filled_cells: int
+    earliness: int
 
 
-def find_layout(lines: list[str], reading: ReadContext, usual: str) -> Layout:
-    """`usual` is the delimiter that the file's name suggests."""
-    options, declared = reading.options, re.fullmatch(r'"?sep=(.)"?\s*', lines[0] if lines else "")  # Excel's
-    delimiters = options.delimiter or (declared[1] if declared else dict.fromkeys(usual + _DELIMITERS))
-    tables = {delimiter: _parse(["", *lines[1:]] if declared else lines, delimiter) for delimiter in delimiters}
-    wanted = [name for name in options.columns if isinstance(name, str)]
-    above = max(options.header or 0, bool(declared))
-
-    if options.header != 0 and (named := _named_header(tables, wanted, above)):
-        return named
-    if options.header is None and (guessed := _unnamed_header(tables, reading)):
-        return guessed
-    delimiter, rows, width = _without_names(tables, above, is_told=bool(options.delimiter or any(options.columns)))
-    if options.header:
-        header = [index for index, row in enumerate(rows) if row.end <= above and len(row.cells) == width]
-        return Layout(delimiter, rows, header[-1] if header else None, width, above)
-    is_spaced = not re.search(rf"{re.escape(delimiter)}\S", "".join(lines))
-    if width > 1 and delimiter in ",;" and is_spaced and not (options.delimiter or options.columns):
-        raise UserError(
-            f"{reading.file} may be prose, or a table without a header.\n"
-            "Set data.format=text, or data.column to a number."
-        )
-    if options.header is None and width == 1 and not wanted and len(rows) > 1:
-        first = rows[0].cells[0].strip()
-        if " " not in first and len(rows[0].cells) == 1 and _stands_out(rows[0], rows[1:]):
-            raise _unclear_header(rows[0], reading)
-    return Layout(delimiter, rows, None, width, above)
-
-
-def _parse(lines: list[str], delimiter: str) -> list[Line]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    return [row for cells in reader if (row := Line(reader.line_num, cells)).filled]
-
-
-def _usual_width(rows: list[Line]) -> tuple[int, float]:
-    """The commonest number of cells, and the share of rows that have it."""
-    width, count = Counter(len(row.cells) for row in rows).most_common(1)[0] if rows else (1, 0)
-    return width, count / max(len(rows), 1)
-
-
-def _may_head(rows: list[Line], index: int) -> bool:
-    """Whether all above this row may be titles or metadata, which fill fewer cells than a record."""
-    row = rows[index]
-    if len(row.cells) == 1:
-        return index <= _MOST_ABOVE_ONE_COLUMN
-    return all(
-        other.cells[0].startswith("#") or len(other.cells) != len(row.cells) or other.filled < row.filled
-        for other in rows[:index]
-    )
-
-
-def _fits(rows: list[Line], index: int) -> bool:
-    return len(rows) == index + 1 or _usual_width(rows[index + 1 :])[0] == len(rows[index].cells)
-
-
-def _named_header(tables: dict[str, list[Line]], wanted: list[str], above: int) -> Layout | None:
-    """The row with the column that the user has named, or with a usual name."""
-    found = []
-    for delimiter, rows in tables.items():
-        for index, row in enumerate(rows[:_MOST_ABOVE_HEADER]):
-            is_wanted = any(is_named(cell, name) for cell in row.cells for name in wanted)
-            is_usual = any(plain(cell) in USUAL_NAMES for cell in row.cells) and not any(
-                map(NUMBER.fullmatch, row.cells)
-            )
-            # A named header is taken even below the lines that the user has counted, as under a metadata line.
-            if is_wanted or (is_usual and row.end <= (above or row.end) + 1):
-                is_sure = is_wanted and row.filled > 1 and _fits(rows, index)
-                if is_sure or _may_head(rows, index):
-                    rank = is_wanted, _fits(rows, index), _may_head(rows, index), row.filled, -index
-                    found.append((rank, Layout(delimiter, rows, index, len(row.cells), above)))
-    return max(found, key=lambda item: item[0])[1] if found else None
-
-
-def _unnamed_header(tables: dict[str, list[Line]], reading: ReadContext) -> Layout | None:
-    """A row of several cells that look like names, above cells that do not."""
-    for delimiter, rows in tables.items():
-        for index, row in enumerate(rows[:_MOST_ABOVE_HEADER]):
-            names, below = [cell.strip() for cell in row.cells if cell.strip()], rows[index + 1 :]
-            if len(row.cells) < 2 or not all(map(_NAME.fullmatch, names)) or not _may_head(rows, index):
+def find_header_by_name(candidates: RowsByDelimiter, configured: list[str], skipped_lines: int) -> CsvLayout | None:
+    """The layout whose header has a name from data.column, or a usual name."""
+    best_layout = None
+    best_rank = None
+    for delimiter, rows in candidates.items():
+        for index, row in enumerate(rows[:_HEADER_WITHIN_ROWS]):
+            rank = _rank_named_header(rows, index, configured, skipped_lines)
+            if rank is None:
                 continue
-            if len(names) < max(len(row.cells) - 1, 1 + bool(row.cells[0])) or _is_numbered_like(row, below):
+            if best_rank is None or rank > best_rank:
+                best_rank = rank
+                best_layout = CsvLayout(delimiter, rows, index, row.width, skipped_lines)
+    return best_layout
+
+
+def find_header_by_shape(candidates: RowsByDelimiter, context: ReadContext) -> CsvLayout | None:
+    """The layout whose header has several cells that look like names, above cells that do not."""
+    for delimiter, rows in candidates.items():
+        for index, row in enumerate(rows[:_HEADER_WITHIN_ROWS]):
+            if not _is_shaped_like_header(rows, index):
                 continue
-            is_regular = _fits(rows, index) and _usual_width(below)[1] >= 0.8 and len(below) >= index
-            if is_regular or (index == 0 and not any(" " in name for name in names) and _fits(rows, index)):
-                if below and not _stands_out(row, below):
-                    raise _unclear_header(row, reading)
-                return Layout(delimiter, rows, index, len(row.cells))
+            rows_below = rows[index + 1 :]
+            if rows_below and not stands_out(row, rows_below):
+                raise ambiguous_header_error(row, context)
+            return CsvLayout(delimiter, rows, index, row.width)
     return None
 
 
-def _stands_out(row: Line, below: list[Line]) -> bool:
-    """Whether some cell is a name, and most of those under it are not."""
-    return any(
-        _NAME.fullmatch(cell.strip())
-        and 2 * sum(bool(_NAME.fullmatch("".join(other.cells[index : index + 1]).strip())) for other in below)
-        < len(below)
-        for index, cell in enumerate(row.cells)
-    )
+def stands_out(row: CsvRow, rows_below: list[CsvRow]) -> bool:
+    """Whether some cell of the row looks like a name, and most cells under it do not."""
+    for column, cell in enumerate(row.cells):
+        if not _looks_like_name(cell):
+            continue
+        cells_below = [other.cells[column] for other in rows_below if column < other.width]
+        names_below = sum(1 for other in cells_below if _looks_like_name(other))
+        if names_below < len(rows_below) / 2:
+            return True
+    return False
 
 
-def _is_numbered_like(row: Line, below: list[Line]) -> bool:
-    """As "doc1" is above "doc2"."""
-    pairs = zip(row.cells, below[0].cells if below else (), strict=False)
-    return any(re.search(r"\d", a) and re.sub(r"\d+", "0", a) == re.sub(r"\d+", "0", b) for a, b in pairs)
-
-
-def _without_names(tables: dict[str, list[Line]], above: int, *, is_told: bool) -> tuple[str, list[Line], int]:
-    """The delimiter that gives the rows one width, or else a single column."""
-    for delimiter, rows in tables.items():
-        records = [row for row in rows if row.end > above]
-        width, share = _usual_width(records)
-        is_prose = delimiter in ",;" and all(" " in cell for row in records for cell in row.cells[:1]) and share < 1
-        if width > 1 and (is_told or (share >= 0.8 and not is_prose)):
-            return delimiter, rows, width
-    return *next(iter(tables.items())), 1
-
-
-def _unclear_header(row: Line, reading: ReadContext) -> UserError:
+def ambiguous_header_error(row: CsvRow, context: ReadContext) -> UserError:
+    shown = ", ".join(row.cells)[:_MAX_SHOWN_ROW_LENGTH]
     return UserError(
-        f"{reading.where(row.end)}: {', '.join(row.cells)[:80]!r} may be a header or a record.\n"
-        f"Set data.header={row.end} if it is a header, and data.header=0 if there is none."
+        f"{context.where(row.last_line)}: {shown!r} may be a header or a record.\n"
+        f"Set data.header={row.last_line} if it is a header, or data.header=0 if there is none."
     )
+
+
+def _rank_named_header(rows: list[CsvRow], index: int, configured: list[str], skipped_lines: int) -> _HeaderRank | None:
+    """The rank of a row as a header with a known name, or None if it cannot be one."""
+    row = rows[index]
+    has_configured_name = any(name_matches(cell, name) for cell in row.cells for name in configured)
+    if not has_configured_name and not _is_usual_header(row, skipped_lines):
+        return None
+    rank = _HeaderRank(
+        has_configured_name=has_configured_name,
+        fits_rows_below=_fits_rows_below(rows, index),
+        has_only_titles_above=_has_only_titles_above(rows, index),
+        filled_cells=row.count_filled(),
+        earliness=-index,
+    )
+    is_certain = rank.has_configured_name and rank.fits_rows_below and rank.filled_cells > 1
+    return rank if is_certain or rank.has_only_titles_above else None
+
+
+def _is_usual_header(row: CsvRow, skipped_lines: int) -> bool:
+    # The header may come right after the skipped lines, as when data.header counts only a metadata line.
+    is_too_low = skipped_lines > 0 and row.last_line > skipped_lines + 1
+    has_usual_name = any(is_usual_name(cell) for cell in row.cells)
+    has_number = any(NUMBER.fullmatch(cell) for cell in row.cells)
+    return has_usual_name and not has_number and not is_too_low
+
+
+def _is_shaped_like_header(rows: list[CsvRow], index: int) -> bool:
+    row = rows[index]
+    rows_below = rows[index + 1 :]
+    if not _is_row_of_names(row):
+        return False
+    if not _has_only_titles_above(rows, index) or not _fits_rows_below(rows, index):
+        return False
+    if rows_below and _is_numbered_like(row, rows_below[0]):
+        return False
+    heads_regular_table = regular_share(rows_below) >= MIN_REGULAR_SHARE and len(rows_below) >= index
+    has_one_word_names = not any(" " in cell.strip() for cell in row.cells)
+    return heads_regular_table or (index == 0 and has_one_word_names)
+
+
+def _is_row_of_names(row: CsvRow) -> bool:
+    """Whether the row has several cells that all look like names, except for at most one blank."""
+    names = [cell for cell in row.cells if cell.strip()]
+    if row.width < 2 or len(names) < row.width - 1:
+        return False
+    is_padded_title = len(names) == 1 and row.cells[0] != ""
+    return not is_padded_title and all(_looks_like_name(name) for name in names)
+
+
+def _looks_like_name(cell: str) -> bool:
+    return _COLUMN_NAME.fullmatch(cell.strip()) is not None
+
+
+def _has_only_titles_above(rows: list[CsvRow], index: int) -> bool:
+    """Whether all rows above this one may be titles, comments or metadata."""
+    row = rows[index]
+    if row.width == 1:
+        return index <= _MAX_ROWS_ABOVE_SINGLE_COLUMN
+    return all(_may_be_title(above, row) for above in rows[:index])
+
+
+def _may_be_title(row: CsvRow, header: CsvRow) -> bool:
+    is_comment = row.cells[0].startswith("#")
+    return is_comment or row.width != header.width or row.count_filled() < header.count_filled()
+
+
+def _fits_rows_below(rows: list[CsvRow], index: int) -> bool:
+    rows_below = rows[index + 1 :]
+    return not rows_below or commonest_width(rows_below) == rows[index].width
+
+
+def _is_numbered_like(row: CsvRow, next_row: CsvRow) -> bool:
+    """Whether some cell differs from the one below it only in its numbers, as "doc1" does from "doc2"."""
+    for cell, cell_below in zip(row.cells, next_row.cells, strict=False):
+        if re.search(r"\d", cell) and _mask_numbers(cell) == _mask_numbers(cell_below):
+            return True
+    return False
+
+
+def _mask_numbers(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)

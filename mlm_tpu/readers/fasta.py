@@ -1,56 +1,95 @@
-"""FASTA, as upper-case residues without gaps or a final stop."""
+"""The reader of FASTA: one record per entry, as upper-case residues without gaps or a final stop."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from mlm_tpu.readers.context import RawRecord, ReadContext
-from mlm_tpu.readers.input_file import InputFile
+from mlm_tpu.readers.input_file import NOT_TEXT, InputFile
 
-_COMMENTS = (";", "#", "!")
-_LAYOUT = str.maketrans("", "", " \t\r\n\x1a0123456789")  # GenBank's numbers, and DOS's end of file
-_FOREIGN = re.compile(r"[^A-Za-z*.-]")
-_RESIDUES = re.compile(r"(?![A-Z][a-z]+\.?$)(\d+ +)?([A-Za-z*.-]{10} )*[A-Za-z*.-]+")  # perhaps in numbered blocks
+_COMMENT_PREFIXES = (";", "#", "!")
+# White space, GenBank's position numbers, and the end-of-file character of DOS
+_REMOVE_FORMATTING = str.maketrans("", "", " \t\r\n\x1a0123456789")
+_NOT_A_RESIDUE = re.compile(r"[^A-Za-z*.-]")
+_SEQUENCE_LINE = re.compile(
+    r"(?![A-Z][a-z]+\.?$)"  # not a capitalised word
+    r"(\d+ +)?"  # perhaps a position number
+    r"([A-Za-z*.-]{10} )*[A-Za-z*.-]+"  # residues, perhaps in blocks of ten
+)
+_FIRST_TITLE_WITHIN_LINES = 5
+_MIN_SEQUENCE_LINE_SHARE = 0.6
+_MIN_UNTITLED_SEQUENCE_LENGTH = 20  # A shorter line above the first title is taken for a remark.
 
 
-def looks_like(head: str) -> bool:
-    lines = [line.strip() for line in head.splitlines() if line.strip() and not line.startswith(_COMMENTS)]
-    first = next((index for index, line in enumerate(lines[:5]) if line.startswith(">")), len(lines))
-    body = [line for line in lines[first:] if not line.startswith(">")]
-    return sum(bool(_RESIDUES.fullmatch(line)) for line in body) > 0.6 * len(body)
+@dataclass
+class _Entry:
+    """A title line, and the sequence lines read below it so far."""
+
+    title: str
+    line_number: int
+    parts: list[str] = field(default_factory=list)
+    characters: int = 0
 
 
-def read(stream: InputFile, reading: ReadContext) -> Iterator[RawRecord]:
-    title: tuple[int, str] | None = None
-    parts: list[str] = []
-    size, is_sound = 0, True
-    for number, line in stream.lines(checked=False):
-        line = line.strip()
+def looks_like_fasta(head: str) -> bool:
+    """Whether a title comes early, and most lines below it are sequences."""
+    lines = [line.strip() for line in head.splitlines() if line.strip() and not line.startswith(_COMMENT_PREFIXES)]
+    for index, line in enumerate(lines[:_FIRST_TITLE_WITHIN_LINES]):
         if line.startswith(">"):
-            if title and is_sound:
-                yield _entry(*title, parts, reading)
-            title, parts, size, is_sound = (number, line), [], 0, True
-        elif not line or line.startswith(_COMMENTS) or not is_sound:
+            body = [below for below in lines[index:] if not below.startswith(">")]
+            sequence_lines = [below for below in body if _SEQUENCE_LINE.fullmatch(below)]
+            return len(sequence_lines) > _MIN_SEQUENCE_LINE_SHARE * len(body)
+    return False
+
+
+def read_fasta(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
+    entry: _Entry | None = None
+    is_skipping = False  # from a bad line to the next title
+    # A bad byte in a title or a comment does not spoil the sequence.
+    for number, raw_line in file.lines(keep_undecodable=True):
+        line = raw_line.strip()
+        if line.startswith(">"):
+            if entry and not is_skipping:
+                yield _to_record(entry, context)
+            entry = _Entry(line, number)
+            is_skipping = False
+        elif is_skipping or not line or line.startswith(_COMMENT_PREFIXES):
             continue
-        elif not title:
-            if len(line) >= 20 and _RESIDUES.fullmatch(line):
-                is_sound = False
-                reading.bad(number, "a sequence comes before any '>' line", "Add one, or set data.format=text")
-        else:
-            parts.append(line if line.isalpha() else line.translate(_LAYOUT))
-            reading.require_size(size := size + len(line), title[0])
-            if foreign := _FOREIGN.search(parts[-1]):
-                is_sound = False
-                shown = "a byte that is not text" if foreign[0] == "\0" else repr(foreign[0])
-                reading.bad(number, f"{shown} is not a residue")
-    if title and is_sound:
-        yield _entry(*title, parts, reading)
+        elif entry:
+            residues = line if line.isalpha() else line.translate(_REMOVE_FORMATTING)
+            entry.parts.append(residues)
+            entry.characters += len(line)
+            context.check_record_size(entry.characters, entry.line_number)
+            invalid = _NOT_A_RESIDUE.search(residues)
+            if invalid:
+                _report_invalid_residue(invalid[0], number, context)
+                is_skipping = True
+        elif len(line) >= _MIN_UNTITLED_SEQUENCE_LENGTH and _SEQUENCE_LINE.fullmatch(line):
+            context.report_bad_record(
+                number, "a sequence comes before any '>' line", "Add one, or set data.format=text"
+            )
+            is_skipping = True
+    if entry and not is_skipping:
+        yield _to_record(entry, context)
 
 
-def _entry(number: int, title: str, parts: list[str], reading: ReadContext) -> RawRecord:
-    written = "".join(parts)
-    upper = written.upper()
-    ungapped = upper.replace("-", "").replace(".", "")
-    reading.counts["fasta_lower_case"] += upper != written
-    reading.counts["fasta_gaps"] += len(upper) - len(ungapped)
-    reading.counts["fasta_stops"] += ungapped.endswith("*")
-    return RawRecord(ungapped.rstrip("*"), number, next(iter(title[1:].replace("\0", "\ufffd").split()), ""))
+def _report_invalid_residue(character: str, line_number: int, context: ReadContext) -> None:
+    shown = "a byte that is not text" if character == NOT_TEXT else repr(character)
+    context.report_bad_record(line_number, f"{shown} is not a residue")
+
+
+def _to_record(entry: _Entry, context: ReadContext) -> RawRecord:
+    """Normalise an entry's sequence, and count what that changes."""
+    as_written = "".join(entry.parts)
+    upper_case = as_written.upper()
+    ungapped = upper_case.replace("-", "").replace(".", "")
+    # Adding zero matters too: the presence of these keys tells that a corpus holds FASTA.
+    context.counts["fasta_lower_case"] += int(upper_case != as_written)
+    context.counts["fasta_gaps"] += len(upper_case) - len(ungapped)
+    context.counts["fasta_stops"] += int(ungapped.endswith("*"))
+    return RawRecord(ungapped.rstrip("*"), entry.line_number, _sequence_id(entry.title))
+
+
+def _sequence_id(title: str) -> str:
+    words = title.removeprefix(">").replace(NOT_TEXT, "\ufffd").split()
+    return words[0] if words else ""

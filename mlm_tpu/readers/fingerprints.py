@@ -9,55 +9,72 @@ from pathlib import Path
 from mlm_tpu import console, storage
 from mlm_tpu.cache import Cache, digest
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.readers.formats import named_format
-from mlm_tpu.readers.hf_datasets import HUB
+from mlm_tpu.readers.formats import format_from_extension
+from mlm_tpu.readers.hf_datasets import HUB_PREFIX
 from mlm_tpu.storage import Location
 
-_QUICK_TO_HASH = 64 << 20
+_MAX_BYTES_WITHOUT_PROGRESS_BAR = 64 << 20
+# Upper bounds for one tick of a file system's clock
+_COARSE_TICK_SECONDS = 2
+_FINE_TICK_SECONDS = 0.05
 
 
 def fingerprint(corpora: Sequence[Corpus], cache: Cache) -> str:
-    """Stands for the records of these sources, wherever their files lie."""
-    if len(corpora) > 1:
-        return digest([fingerprint([corpus], cache) for corpus in corpora])
-    [corpus] = corpora
-    with ExitStack() as stack:
-        sizes = zip(corpus.files, corpus.sizes, strict=True)
-        if sum(size for file, size in sizes if not _note(file, cache).exists()) > _QUICK_TO_HASH:
-            stack.enter_context(console.progress_bar(f"Hashing {corpus.key}"))
-        # An extension is part of how a file is read.
-        files = [[file_digest(file, cache), named_format(file)] for file in corpus.files]
-    options = corpus.options.model_dump(exclude_none=True, exclude={"transform"})
-    return digest([files, options, corpus.transform and corpus.transform.fingerprint])
+    """A digest of all that decides the records of these corpora. It does not depend on where their files are."""
+    if len(corpora) == 1:
+        return _corpus_fingerprint(corpora[0], cache)
+    return digest([_corpus_fingerprint(corpus, cache) for corpus in corpora])
 
 
 def file_digest(file: Location, cache: Cache) -> str:
-    if str(file).startswith(HUB):  # The Hub has hashed it already.
+    """The hash of a file's bytes, which the cache remembers for as long as the file is unchanged."""
+    if str(file).startswith(HUB_PREFIX):  # The Hub has hashed it already.
         return file.fs.info(file.path)["blob_id"]  # type: ignore[union-attr]
-    note = _note(file, cache)
-    if note.exists():
-        return note.read_text()
-    settled, hasher = _has_settled(file), hashlib.sha256()
-    with file.open("rb") as stream:
-        while block := stream.read(1 << 24):
-            hasher.update(block)
-    if settled:
-        storage.write_text(note, hasher.hexdigest())
-    return hasher.hexdigest()
+    cached_digest = _cached_digest_path(file, cache)
+    if cached_digest.exists():
+        return cached_digest.read_text()
+
+    may_cache = not _was_just_changed(file)
+    with file.open("rb") as binary:
+        # Local and fsspec files both have the `readinto` that BinaryIO does not declare.
+        sha256 = hashlib.file_digest(binary, "sha256").hexdigest()  # type: ignore[call-overload]
+    if may_cache:
+        storage.write_text(cached_digest, sha256)
+    return sha256
 
 
-def _note(file: Location, cache: Cache) -> Location:
-    """Where the digest of a file in this very state is remembered."""
+def _corpus_fingerprint(corpus: Corpus, cache: Cache) -> str:
+    with ExitStack() as stack:
+        if _bytes_to_hash(corpus, cache) > _MAX_BYTES_WITHOUT_PROGRESS_BAR:
+            stack.enter_context(console.progress_bar(f"Hashing {corpus.key}"))
+        # The extension counts, since it affects how a file is read.
+        files = [[file_digest(file, cache), format_from_extension(file)] for file in corpus.files]
+    options = corpus.options.model_dump(exclude_none=True, exclude={"transform"})
+    transform = corpus.transform.fingerprint if corpus.transform else None
+    return digest([files, options, transform])
+
+
+def _bytes_to_hash(corpus: Corpus, cache: Cache) -> int:
+    files_and_sizes = zip(corpus.files, corpus.sizes, strict=True)
+    return sum(size for file, size in files_and_sizes if not _cached_digest_path(file, cache).exists())
+
+
+def _cached_digest_path(file: Location, cache: Cache) -> Location:
+    """Where the cache keeps the digest of this version of the file."""
     if isinstance(file, Path):
         stat = file.stat()
-        return cache.root / "files" / digest([str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns])
-    # A bucket numbers each version of an object, and that holds on a new host too.
-    return (cache.shared or cache.root) / "files" / digest([str(file), file.fs.info(file.path).get("generation")])
+        version = [str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        return cache.root / "files" / digest(version)
+    # A bucket numbers each version of an object, and that number holds on a new host too.
+    generation = file.fs.info(file.path).get("generation")
+    root = cache.shared or cache.root
+    return root / "files" / digest([str(file), generation])
 
 
-def _has_settled(file: Location) -> bool:
-    """An edit within the same tick of the file system's clock would leave a file's times as they are."""
+def _was_just_changed(file: Location) -> bool:
+    """Whether another edit could still fall in the same tick of the clock, and leave the file's times as they are."""
     if not isinstance(file, Path):
-        return True
-    changed = file.stat().st_ctime
-    return time.time() - changed > (2 if changed.is_integer() else 0.05)
+        return False
+    changed_at = file.stat().st_ctime
+    tick = _COARSE_TICK_SECONDS if changed_at.is_integer() else _FINE_TICK_SECONDS
+    return time.time() - changed_at <= tick

@@ -1,74 +1,134 @@
-"""Telling a file's format, by its name or else its content, and reading it."""
+"""Detecting a file's format, by its name or else its content, and calling that format's reader."""
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 
+from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
-from mlm_tpu.readers import arrow, csv_files, fasta, json_files, text
+from mlm_tpu.readers.arrow import read_arrow, read_parquet
 from mlm_tpu.readers.context import RawRecord, ReadContext
-from mlm_tpu.readers.input_file import COMPRESSED, InputFile
+from mlm_tpu.readers.csv_detection import looks_like_csv
+from mlm_tpu.readers.csv_files import read_csv, read_tsv
+from mlm_tpu.readers.fasta import looks_like_fasta, read_fasta
+from mlm_tpu.readers.input_file import COMPRESSION_SUFFIXES, InputFile
+from mlm_tpu.readers.json_files import looks_like_json_lines, read_json, read_json_lines
+from mlm_tpu.readers.text import read_text
 from mlm_tpu.storage import Location
 
 _READERS: dict[str, Callable[[InputFile, ReadContext], Iterator[RawRecord]]] = {
-    "text": text.read,
-    "csv": csv_files.read,
-    "tsv": partial(csv_files.read, usual="\t"),
-    "json": json_files.read,
-    "jsonl": json_files.read_lines,
-    "parquet": arrow.read_parquet,
-    "arrow": arrow.read_arrow,
-    "fasta": fasta.read,
+    "text": read_text,
+    "csv": read_csv,
+    "tsv": read_tsv,
+    "json": read_json,
+    "jsonl": read_json_lines,
+    "parquet": read_parquet,
+    "arrow": read_arrow,
+    "fasta": read_fasta,
 }
-_EXTENSIONS = {name: name for name in _READERS} | {"txt": "text", "md": "text", "tab": "tsv", "ndjson": "jsonl"}
-_EXTENSIONS |= dict.fromkeys(("fa", "faa", "fna", "ffn", "frn", "fas", "fsa", "mfa", "mpfa", "pep"), "fasta")
-_BINARY = {rb"PAR1\x15": "parquet", rb"ARROW1\0|\xff\xff\xff\xff": "arrow"}
-_NOT_READ = {
+# A corpus's fingerprint includes the format that each file's extension names, so a change here orphans caches.
+_EXTENSIONS = {
+    "text": (".text", ".txt", ".md"),
+    "csv": (".csv",),
+    "tsv": (".tsv", ".tab"),
+    "json": (".json",),
+    "jsonl": (".jsonl", ".ndjson"),
+    "parquet": (".parquet",),
+    "arrow": (".arrow",),
+    "fasta": (".fasta", ".fa", ".faa", ".fna", ".ffn", ".frn", ".fas", ".fsa", ".mfa", ".mpfa", ".pep"),
+}
+_BINARY_FORMAT_BY_MAGIC = {
+    rb"PAR1\x15": "parquet",
+    rb"ARROW1\0|\xff\xff\xff\xff": "arrow",
+}
+_UNSUPPORTED_BY_MAGIC = {
     rb"PK\x03\x04": "a zip archive or a spreadsheet",
     rb"(?s).{257}ustar[\0 ]": "a tar archive",
     rb"%PDF-": "a PDF",
     rb"version https://git-lfs": "a Git LFS pointer, not the data",
     rb"@.*\r?\n[A-Za-z]+\r?\n\+": "FASTQ",
 }
+_LIST_OF_OBJECTS_START = re.compile(r"\s*\[\s*\{")
+_JSON_START = re.compile(
+    r'\s*\{\s*"[^"\n]*"\s*:'  # an object
+    r'|\s*\[\s*\{\s*"'  # a list of objects
+    r'|\s*\[\s*"[^\n]*"\s*[],]'  # a list of strings
+)
 
 
-def named_format(file: Location) -> str | None:
-    suffixes = [suffix for suffix in map(str.lower, file.suffixes) if suffix not in COMPRESSED]
-    return _EXTENSIONS.get(suffixes[-1][1:]) if suffixes else None
+def format_from_extension(path: Location) -> str | None:
+    """The format that a file's last extension names, not counting those of compression."""
+    suffixes = [suffix.lower() for suffix in path.suffixes if suffix.lower() not in COMPRESSION_SUFFIXES]
+    if not suffixes:
+        return None
+    for format_name, extensions in _EXTENSIONS.items():
+        if suffixes[-1] in extensions:
+            return format_name
+    return None
 
 
-def read(file: Location, stream: InputFile, reading: ReadContext) -> Iterator[RawRecord]:
-    options = reading.options
-    found = options.format or _detect(file, stream, reading)
-    if found in ("text", "fasta"):
+def read_records(path: Location, file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
+    """The records of `file`, which was opened from `path`."""
+    options = context.options
+    format_name = options.format or _detect_format(path, file, options)
+    has_columns = format_name not in ("text", "fasta")
+    if not has_columns:
         if options.group_column:
-            raise UserError(f"{file} has no columns to hold out by.\nSet data.holdout_by=file, or remove it.")
-        kind = "FASTA" if found == "fasta" else f"text, a record to a {options.unit or 'line'}"
-        reading.note(kind + ", where data.column has no effect" * bool(options.columns))
-    return _READERS[found](stream, reading)
+            raise UserError(
+                f"{path} has no columns, but data.holdout_by names one.\nSet data.holdout_by=file, or remove it."
+            )
+        context.add_note(_describe_columnless(format_name, options))
+    return _READERS[format_name](file, context)
 
 
-def _detect(file: Location, stream: InputFile, reading: ReadContext) -> str:
-    for mark, what in _NOT_READ.items():
-        if re.match(mark, stream.head):
-            raise UserError(f"{file} is {what}.\nUnpack it, or save it as text, CSV, JSON Lines, Parquet or FASTA.")
-    if binary := next((name for mark, name in _BINARY.items() if re.match(mark, stream.head)), None):
-        return binary
-    named, head, options = named_format(file), stream.head_text, reading.options
-    if named == "json" and json_files.is_one_a_line(head):
+def _describe_columnless(format_name: str, options: ReadingOptions) -> str:
+    unit = options.unit or "line"
+    description = "FASTA" if format_name == "fasta" else f"text, one record per {unit}"
+    if options.columns:
+        description += ", where data.column has no effect"
+    return description
+
+
+def _detect_format(path: Location, file: InputFile, options: ReadingOptions) -> str:
+    unsupported = _match_magic(file.head, _UNSUPPORTED_BY_MAGIC)
+    if unsupported:
+        raise UserError(f"{path} is {unsupported}.\nUnpack it, or save it as text, CSV, JSON Lines, Parquet or FASTA.")
+    binary_format = _match_magic(file.head, _BINARY_FORMAT_BY_MAGIC)
+    if binary_format:
+        return binary_format
+
+    named_format = format_from_extension(path)
+    head = file.head_text
+    if named_format is None or named_format == "text":
+        return _format_from_content(head, options, is_named_as_text=named_format == "text")
+    # JSON and JSON Lines often carry each other's extension.
+    if named_format == "json" and looks_like_json_lines(head):
         return "jsonl"
-    if named == "jsonl" and re.match(r"\s*\[\s*\{", head):
+    if named_format == "jsonl" and _LIST_OF_OBJECTS_START.match(head):
         return "json"
-    if named not in (None, "text"):
-        return named
+    return named_format
+
+
+def _match_magic(head: bytes, name_by_magic: dict[bytes, str]) -> str | None:
+    for pattern, name in name_by_magic.items():
+        if re.match(pattern, head):
+            return name
+    return None
+
+
+def _format_from_content(head: str, options: ReadingOptions, *, is_named_as_text: bool) -> str:
+    """The format of a file whose extension is unknown, or says only that it is text."""
     if options.unit:
         return "text"
-    if fasta.looks_like(head):
+    if looks_like_fasta(head):
         return "fasta"
     if options.delimiter:
         return "csv"
-    if named and not options.columns:
-        return named
-    if re.match(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{\s*"|"[^\n]*"\s*[],]))', head):
-        return "jsonl" if json_files.is_one_a_line(head) else "json"
-    return "csv" if csv_files.looks_like(head) or (options.columns and not named) else "text"
+    if is_named_as_text and not options.columns:
+        return "text"
+    if _JSON_START.match(head):
+        return "jsonl" if looks_like_json_lines(head) else "json"
+    if looks_like_csv(head):
+        return "csv"
+    if options.columns and not is_named_as_text:
+        return "csv"
+    return "text"

@@ -1,4 +1,4 @@
-"""The files of a Hugging Face data set, on the Hub or saved to disk.
+"""Finding the files of a Hugging Face data set, on the Hub or saved to disk.
 
 `datasets` only says which files make up a split. Our own readers stream them, so that cells stay strings.
 """
@@ -10,42 +10,62 @@ from mlm_tpu.config.sources import Source
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.storage import Location
 
-HUB = "hf://"
+HUB_PREFIX = "hf://"
 
 
-def files_of(path: str, source: Source, key: str) -> list[Location] | None:
-    """None if `path` is not a data set. Without a split of its own, a source takes the one that `key` is for."""
-    split = source.split or key.partition(".")[2] or "train"
-    if path.startswith(HUB):
-        return _on_hub(path.removeprefix(HUB).removeprefix("datasets/"), source, split, key)
+def find_dataset_files(path: str, source: Source, key: str) -> list[Location] | None:
+    """The files of one split of the data set at `path`, or None if `path` is not a data set.
+
+    A source that names no split takes the one of its config key, such as "validation" for data.validation.
+    """
+    _, _, split_of_key = key.partition(".")
+    split = source.split or split_of_key or "train"
+    if path.startswith(HUB_PREFIX):
+        repository = path.removeprefix(HUB_PREFIX).removeprefix("datasets/")
+        return _hub_files(repository, source, split, key)
+    return _saved_files(path, split, key)
+
+
+def _saved_files(path: str, split: str, key: str) -> list[Location] | None:
+    """The Arrow files that `save_to_disk` wrote, for a Dataset or a DatasetDict."""
     folder = storage.locate(path)
     if not folder.is_dir():
         return None
-    if (folder / "dataset_dict.json").exists():
-        _require_split(split, storage.read_json(folder / "dataset_dict.json")["splits"], path, key)
+    dataset_dict = folder / "dataset_dict.json"
+    if dataset_dict.exists():
+        splits = storage.read_json(dataset_dict)["splits"]
+        _require_split(split, splits, path, key)
         folder = folder / split
-    if (folder / "state.json").exists() and (folder / "dataset_info.json").exists():
-        return [folder / entry["filename"] for entry in storage.read_json(folder / "state.json")["_data_files"]]
-    return None
+
+    state = folder / "state.json"
+    is_saved_dataset = state.exists() and (folder / "dataset_info.json").exists()
+    if not is_saved_dataset:
+        return None
+    entries = storage.read_json(state)["_data_files"]
+    return [folder / entry["filename"] for entry in entries]
 
 
-def _on_hub(name: str, source: Source, split: str, key: str) -> list[Location]:
+def _hub_files(repository: str, source: Source, split: str, key: str) -> list[Location]:
     import datasets
 
     try:
-        subsets = datasets.get_dataset_config_names(name, source.revision)
+        subsets = datasets.get_dataset_config_names(repository, source.revision)
         # Where there is no choice of subsets, a name only labels the source.
         subset = None if subsets == ["default"] else source.name
-        by_split = datasets.load_dataset_builder(name, subset, revision=source.revision).config.data_files or {}
-    except Exception as error:  # It has a kind for each way to fail.
+        builder = datasets.load_dataset_builder(repository, subset, revision=source.revision)
+        files_by_split = builder.config.data_files or {}
+    except Exception as error:  # The library's errors have no common base class.
         raise UserError(
-            f"{key}: the data set {name} does not load ({first_line(error)})\n"
-            "Check its name and the connection. Choose a subset as {path: hf://owner/name, name: subset}."
+            f"{key}: the data set {repository} does not load ({first_line(error)}).\n"
+            "Check its name and the connection. To choose a subset, write {path: hf://owner/name, name: subset}."
         ) from None
-    _require_split(split, list(map(str, by_split)), name, key)
-    return [UPath(file) if file.startswith(HUB) else storage.locate(file) for file in by_split[split]]
+    splits = [str(name) for name in files_by_split]
+    _require_split(split, splits, repository, key)
+    return [UPath(file) if file.startswith(HUB_PREFIX) else storage.locate(file) for file in files_by_split[split]]
 
 
-def _require_split(split: str, splits: list[str], name: str, key: str) -> None:
+def _require_split(split: str, splits: list[str], dataset: str, key: str) -> None:
     if split not in splits:
-        raise UserError(f"{key}: {name} has no split {split!r}.\nWrite {{path: ..., split: ...}} with one of {splits}.")
+        raise UserError(
+            f"{key}: {dataset} has no split {split!r}.\nWrite {{path: ..., split: ...}} with one of {splits}."
+        )

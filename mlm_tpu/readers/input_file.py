@@ -1,4 +1,4 @@
-"""A file's bytes and lines, whatever its compression and encoding."""
+"""An open file as bytes, lines or blocks of text, whatever its compression and encoding."""
 
 import bz2
 import codecs
@@ -8,107 +8,146 @@ import lzma
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import IO, Any
+from itertools import islice
+from types import ModuleType
+from typing import IO
 
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.readers import context as limits
-from mlm_tpu.readers.context import ReadContext
+from mlm_tpu.readers.context import Place, ReadContext
+from mlm_tpu.readers.encoding import choose_encoding
 from mlm_tpu.storage import Location
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
-    from backports import zstd  # Unlike the zstandard package, it notices a file that was cut short.
+    from backports import zstd  # Unlike the zstandard package, it notices a truncated file.
 
-COMPRESSED = (".gz", ".gzip", ".bgz", ".zst", ".zstd", ".bz2", ".xz")
-_DECOMPRESSORS: dict[bytes, Any] = {
+COMPRESSION_SUFFIXES = (".gz", ".gzip", ".bgz", ".zst", ".zstd", ".bz2", ".xz")
+HEAD_BYTES = 1 << 16
+# Stands for undecodable bytes. No text holds a NUL either, so one search finds both faults.
+NOT_TEXT = "\0"
+
+_BOM = "\ufeff"
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_REPLACEMENT_CHARACTER = re.compile("\ufffd")
+_BLOCK_CHARACTERS = 1 << 16
+_MAGIC_BYTES = 10  # Every archive is at least this long.
+_COMPRESSION_BY_MAGIC: dict[bytes, ModuleType] = {
     rb"\x1f\x8b": gzip,
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2,
     rb"\xfd7zXZ\x00": lzma,
 }
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-HEAD_BYTES = 1 << 16
-# Undecodable bytes become NUL, which no text holds, so that one search finds either fault with its line.
-codecs.register_error("mlm_tpu.nul", lambda error: ("\0", error.end))
+
+NumberedLine = tuple[int, str]  # counted from 1, and with its line ending
 
 
 class InputFile:
-    """Each way to read it starts from the beginning."""
+    """An open file. Every method that reads it starts again from its beginning."""
 
-    def __init__(self, raw: IO[bytes], reading: ReadContext) -> None:
-        self._raw, self._reading = raw, reading
-        magic = raw.read(10)
-        self._decompressor = next((tool for mark, tool in _DECOMPRESSORS.items() if re.match(mark, magic)), None)
+    def __init__(self, raw: IO[bytes], context: ReadContext) -> None:
+        self._raw = raw
+        self._context = context
+        self._compression = _detect_compression(raw.read(_MAGIC_BYTES))
         self.head = self.binary().read(HEAD_BYTES)
-        self.encoding = _encoding(self.head, reading.options.encoding)
-        self.head_text = self.head.decode(self.encoding, "ignore").lstrip("\ufeff")
+        self.encoding = choose_encoding(self.head, context.options.encoding)
+        self.head_text = self.head.decode(self.encoding, "ignore").lstrip(_BOM)
 
-    @property
     def bytes_read(self) -> int:
+        """The position in the file as it is stored, before decompression."""
         return self._raw.tell()
 
     def binary(self) -> IO[bytes]:
+        """The decompressed bytes."""
         self._raw.seek(0)
-        return self._decompressor.open(self._raw) if self._decompressor else self._raw
+        if self._compression is None:
+            return self._raw
+        return self._compression.open(self._raw)
+
+    def lines(self, newline: str | None = None, *, keep_undecodable: bool = False) -> Iterator[NumberedLine]:
+        """The numbered lines. `newline` is as for `open`.
+
+        A line with NOT_TEXT in it is reported as a bad record and left out, unless the caller asks to keep it.
+        """
+        max_characters = limits.MAX_RECORD_CHARACTERS
+        lines = self._decode(io.TextIOWrapper.readline, max_characters + 1, newline)
+        for number, line in enumerate(lines, 1):
+            if len(line) > max_characters:
+                self._context.check_record_size(len(line), number)
+            if NOT_TEXT in line and not keep_undecodable:
+                self.report_undecodable(number)
+            else:
+                # Files joined with `cat` have a byte-order mark on later lines too.
+                yield number, line.lstrip(_BOM)
+
+    def blocks(self) -> Iterator[str]:
+        """The text in pieces of a bounded size, without its byte-order mark."""
+        blocks = self._decode(io.TextIOWrapper.read, _BLOCK_CHARACTERS, newline=None)
+        if self.head.startswith(codecs.BOM_UTF8):  # The decoders of UTF-16 and UTF-32 drop the mark themselves.
+            yield next(blocks).removeprefix(_BOM)
+        yield from blocks
+
+    def report_undecodable(self, place: Place) -> None:
+        remedy = "If it is text in another encoding, set data.encoding, for example to cp1252 or shift_jis"
+        self._context.report_bad_record(place, f"this is not {self.encoding} text", remedy)
+
+    def _decode(self, read: Callable[[io.TextIOWrapper, int], str], size: int, newline: str | None) -> Iterator[str]:
+        """The pieces of text that `read` returns, with NOT_TEXT in place of undecodable bytes.
+
+        When an error handler fails, decoding resumes at the same piece with a more lenient one. So a valid file is
+        never searched for bad characters, and a literal U+FFFD counts as one only if no other handler can cope.
+        """
+        is_wide = self.encoding.startswith(("utf-16", "utf-32"))
+        surrogate_handler = "surrogatepass" if is_wide else "surrogateescape"
+        handlers = {"strict": None, surrogate_handler: _SURROGATE, "replace": _REPLACEMENT_CHARACTER}
+
+        pieces_done = 0
+        for errors, bad_character in handlers.items():
+            try:
+                with self._open_text(errors, newline) as text:
+                    pieces = iter(partial(read, text, size), "")
+                    for piece in islice(pieces, pieces_done, None):
+                        yield bad_character.sub(NOT_TEXT, piece) if bad_character else piece
+                        pieces_done += 1
+                return
+            except UnicodeDecodeError:
+                if errors == "replace":
+                    raise
 
     @contextmanager
-    def text(self, newline: str | None = None) -> Iterator[io.TextIOWrapper]:
-        wrapper = io.TextIOWrapper(self.binary(), self.encoding, "mlm_tpu.nul", newline)
+    def _open_text(self, errors: str, newline: str | None) -> Iterator[io.TextIOWrapper]:
+        text = io.TextIOWrapper(self.binary(), self.encoding, errors, newline)
         try:
-            yield wrapper
+            yield text
         finally:
-            if not wrapper.closed:
-                wrapper.detach()  # It would close the file.
-
-    def lines(self, newline: str | None = None, *, checked: bool = True) -> Iterator[tuple[int, str]]:
-        """Numbered from 1, with their endings. If `checked`, those that do not decode are reported and left out."""
-        reading, most = self._reading, limits.MOST_CHARACTERS
-        with self.text(newline) as text:
-            for number, line in enumerate(iter(partial(text.readline, most + 1), ""), 1):
-                if len(line) > most:
-                    reading.require_size(len(line), number)
-                if checked and "\0" in line:
-                    self.undecodable(number)
-                else:  # Files joined with `cat` carry a byte-order mark on later lines too.
-                    yield number, line.lstrip("\ufeff")
-
-    def undecodable(self, place: int | str) -> None:
-        remedy = "If it is text in another encoding, set data.encoding, for example to cp1252 or shift_jis"
-        self._reading.bad(place, f"this is not {self.encoding} text", remedy)
+            if not text.closed:
+                text.detach()  # Otherwise the wrapper would close the file when it is collected.
 
 
 @contextmanager
-def opened(file: Location, reading: ReadContext) -> Iterator[InputFile]:
-    """A damaged archive is an error whatever data.on_error says, since nobody knows how much it has lost."""
+def open_input(path: Location, context: ReadContext) -> Iterator[InputFile]:
+    """Open a file to read. A damaged archive is an error whatever data.on_error says: its loss cannot be counted."""
     try:
-        with file.open("rb") as raw:
-            if file.suffix.lower() in COMPRESSED and len(raw.read(10)) < 10:
-                raise EOFError("it has hardly a byte")
+        with path.open("rb") as raw:
+            is_named_as_archive = path.suffix.lower() in COMPRESSION_SUFFIXES
+            if is_named_as_archive and len(raw.read(_MAGIC_BYTES)) < _MAGIC_BYTES:
+                raise EOFError("it is too small to be an archive")
             raw.seek(0)
-            yield InputFile(raw, reading)
+            yield InputFile(raw, context)
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
-        if isinstance(error, OSError) and error.errno:
+        # gzip and bz2 report bad data as an OSError too, but without an errno.
+        is_system_error = isinstance(error, OSError) and error.errno
+        if is_system_error:
             raise
-        raise UserError(f"{file} is cut short or damaged ({first_line(error)}).\nFetch or copy it again.") from None
+        raise UserError(f"{path} is cut short or damaged ({first_line(error)}).\nDownload or copy it again.") from None
 
 
-def _encoding(head: bytes, given: str | None) -> str:
-    if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
-        return marked
-    if given:
-        return given
-    # Without its mark, UTF-16 still shows a zero in every other byte of Latin text.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) / 4, 20 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+def _detect_compression(magic: bytes) -> ModuleType | None:
+    for pattern, module in _COMPRESSION_BY_MAGIC.items():
+        if re.match(pattern, magic):
+            return module
+    return None

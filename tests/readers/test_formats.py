@@ -183,8 +183,8 @@ def test_a_file_as_people_write_it_gives_its_records(tmp_path, name, text, optio
         ("a.csv", "id,text\n", {}, "is empty"),
         ("a.txt", " \n\n", {}, "is empty"),
         ("a.txt", "a", {"encoding": "klingon"}, "klingon is unknown"),
-        ("a.json", '[{"text": "a"}, {"text": "b', {"on_error": "skip"}, "not whole JSON"),
-        ("a.parquet", b"PAR1\x15 and no more", {}, "not a whole Parquet"),
+        ("a.json", '[{"text": "a"}, {"text": "b', {"on_error": "skip"}, "not valid JSON"),
+        ("a.parquet", b"PAR1\x15 and no more", {}, "not a valid Parquet"),
         ("a.csv", b"PK\x03\x04", {}, "spreadsheet"),
         ("a.gz", b"", {}, "cut short"),
     ],
@@ -229,7 +229,7 @@ def test_a_truncated_archive_is_never_a_shorter_corpus(tmp_path, compression, lo
     [("a.txt", "a" * 99, {}), ("a.txt", "a\n" * 99, {"unit": "file"}), ("a.fa", ">a\n" + "AC\n" * 50, {})],
 )
 def test_a_record_past_the_limit_is_refused(tmp_path, monkeypatch, name, text, options):
-    monkeypatch.setattr(context, "MOST_CHARACTERS", 80)
+    monkeypatch.setattr(context, "MAX_RECORD_CHARACTERS", 80)
     with pytest.raises(UserError, match="line 1: a record has more than 80 characters"):
         read(save(tmp_path / name, text), **options)
 

@@ -1,0 +1,137 @@
+"""Detecting from a file's first lines whether it is CSV, and with which layout. An ambiguous file is refused."""
+
+import csv
+import re
+
+from mlm_tpu.config.sources import ReadingOptions
+from mlm_tpu.errors import UserError
+from mlm_tpu.readers.columns import configured_names, is_usual_name
+from mlm_tpu.readers.context import ReadContext
+from mlm_tpu.readers.csv_header import (
+    MIN_REGULAR_SHARE,
+    RowsByDelimiter,
+    ambiguous_header_error,
+    find_header_by_name,
+    find_header_by_shape,
+    stands_out,
+)
+from mlm_tpu.readers.csv_layout import CsvLayout, CsvRow, commonest_width, parse_rows, regular_share
+
+SAMPLE_LINES = 200
+_DELIMITERS = ",\t;|"
+_PROSE_PUNCTUATION = ",;"
+_EXCEL_DELIMITER_LINE = re.compile(r'"?sep=(.)"?\s*')
+
+
+def looks_like_csv(head: str) -> bool:
+    """Whether some delimiter gives the text a usual header, or the shape of a table."""
+    lines = [line for line in head.splitlines()[:SAMPLE_LINES] if line.strip()]
+    for delimiter in _DELIMITERS:
+        rows = list(csv.reader(lines, delimiter=delimiter))
+        has_usual_header = any(_looks_like_usual_header(cells) for cells in rows[:3])
+        if has_usual_header or _looks_like_table(rows):
+            return True
+    return False
+
+
+def _looks_like_usual_header(cells: list[str]) -> bool:
+    has_usual_name = any(is_usual_name(cell) for cell in cells)
+    has_prose = any(len(cell.split()) > 2 or cell.startswith(" ") for cell in cells)
+    return len(cells) > 1 and has_usual_name and not has_prose
+
+
+def _looks_like_table(rows: list[list[str]]) -> bool:
+    """Whether the rows have one width, and no space after their first delimiter as prose would."""
+    if len(rows) < 2 or len(rows[0]) < 2:
+        return False
+    complete_rows = rows[:-1] if len(rows) > 2 else rows  # The head may end in the middle of a row.
+    if any(len(cells) != len(rows[0]) for cells in complete_rows):
+        return False
+    return all(cells[0] and not cells[1].startswith(" ") for cells in complete_rows)
+
+
+def detect_layout(lines: list[str], default_delimiter: str, context: ReadContext) -> CsvLayout:
+    """The layout of a table that starts with `lines`. `default_delimiter` is the one that the file's name suggests."""
+    options = context.options
+    skipped_lines = options.header or 0
+    delimiters = default_delimiter + _DELIMITERS
+    table_lines = lines
+
+    declaration = _EXCEL_DELIMITER_LINE.fullmatch(lines[0]) if lines else None
+    if declaration:
+        delimiters = declaration[1]
+        skipped_lines = max(skipped_lines, 1)
+        table_lines = ["", *lines[1:]]  # The blank keeps the line numbers.
+    if options.delimiter:
+        delimiters = options.delimiter
+    candidates = {delimiter: parse_rows(table_lines, delimiter) for delimiter in dict.fromkeys(delimiters)}
+
+    if options.header != 0:
+        layout = find_header_by_name(candidates, configured_names(options), skipped_lines)
+        if layout:
+            return layout
+    if options.header is None:
+        layout = find_header_by_shape(candidates, context)
+        if layout:
+            return layout
+
+    delimiter, width = _choose_delimiter(candidates, skipped_lines, options)
+    rows = candidates[delimiter]
+    if options.header:
+        header_index = _last_skipped_row(rows, width, skipped_lines)
+        return CsvLayout(delimiter, rows, header_index, width, skipped_lines)
+    if width > 1:
+        _refuse_possible_prose(lines, delimiter, context)
+    else:
+        _refuse_possible_header(rows, context)
+    return CsvLayout(delimiter, rows, None, width, skipped_lines)
+
+
+def _choose_delimiter(candidates: RowsByDelimiter, skipped_lines: int, options: ReadingOptions) -> tuple[str, int]:
+    """The first delimiter that gives the rows one width, and that width. Failing that, the table has one column."""
+    # Column 0 does not count, since a single column has it too.
+    expects_several_columns = bool(options.delimiter) or any(options.columns)
+    for delimiter, rows in candidates.items():
+        body = [row for row in rows if row.last_line > skipped_lines]
+        width = commonest_width(body)
+        if width > 1 and (expects_several_columns or _is_regular_table(body, delimiter)):
+            return delimiter, width
+    preferred_delimiter = next(iter(candidates))
+    return preferred_delimiter, 1
+
+
+def _is_regular_table(rows: list[CsvRow], delimiter: str) -> bool:
+    share = regular_share(rows)
+    starts_with_phrases = all(" " in row.cells[0] for row in rows)
+    is_prose = delimiter in _PROSE_PUNCTUATION and starts_with_phrases and share < 1
+    return share >= MIN_REGULAR_SHARE and not is_prose
+
+
+def _last_skipped_row(rows: list[CsvRow], width: int, skipped_lines: int) -> int | None:
+    """The index of the last row within the skipped lines that is as wide as the table."""
+    indices = [index for index, row in enumerate(rows) if row.last_line <= skipped_lines and row.width == width]
+    return indices[-1] if indices else None
+
+
+def _refuse_possible_prose(lines: list[str], delimiter: str, context: ReadContext) -> None:
+    """Refuse a table without a header whose delimiter may as well be punctuation."""
+    is_configured_as_table = context.options.delimiter or context.options.columns
+    if is_configured_as_table or delimiter not in _PROSE_PUNCTUATION:
+        return
+    is_always_followed_by_space = not re.search(rf"{re.escape(delimiter)}\S", "".join(lines))
+    if is_always_followed_by_space:
+        raise UserError(
+            f"{context.file} may be prose, or a table without a header.\n"
+            "Set data.format=text, or set data.column to a number."
+        )
+
+
+def _refuse_possible_header(rows: list[CsvRow], context: ReadContext) -> None:
+    """Refuse a single column whose first row may be its name."""
+    options = context.options
+    if options.header is not None or configured_names(options) or len(rows) < 2:
+        return
+    first_row = rows[0]
+    is_one_word = first_row.width == 1 and " " not in first_row.cells[0].strip()
+    if is_one_word and stands_out(first_row, rows[1:]):
+        raise ambiguous_header_error(first_row, context)
