@@ -33,8 +33,8 @@ def unpack(config_file, folder=""):
 def assert_same_metrics(lines, expected_lines):
     assert len(lines) == len(expected_lines)
     for line, expected_line in zip(lines, expected_lines, strict=True):
-        released = {name: line[name] for name in expected_line}
-        assert released == pytest.approx(expected_line, rel=2e-5)
+        for name, value in expected_line.items():
+            assert line[name] == (pytest.approx(value, rel=2e-5) if isinstance(value, float) else value), (name, line)
 
 
 def test_a_new_run_has_the_released_batches(config_file, expected):

@@ -1,0 +1,105 @@
+"""What the hosts of a run settle before its first step. A difference that was found later would be a silent hang."""
+
+import time
+import uuid
+from contextlib import ExitStack
+from importlib.metadata import version
+from typing import Any
+
+import jax
+
+from mlm_tpu import console, storage
+from mlm_tpu.commands.stages.dataset import tokenize_share
+from mlm_tpu.commands.stages.inputs import RunInputs, fingerprint_inputs, inputs_for_writing, read_inputs
+from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
+from mlm_tpu.config.keys import has_mark
+from mlm_tpu.config.marks import Mark
+from mlm_tpu.config.schema import Config
+from mlm_tpu.distributed import cluster, devices
+from mlm_tpu.errors import UserError
+from mlm_tpu.runs.lock import lock_run
+from mlm_tpu.runs.manifest import versions_for
+
+_SHARING_SECONDS = 10  # A network drive may take a moment to show another host's file.
+
+
+def start(config: Config) -> None:
+    """Join the other hosts, find the devices, and check that all have the same config."""
+    cluster.join(config.cluster)
+    devices.require_platform(config.train.platform)
+    console.say(f"Devices: {devices.describe()}")
+    settings = {key: value for key, value in config.flat().items() if not has_mark(key, Mark.PER_HOST)}
+    versions = {f"the version of {package}": version(package) for package in ("mlm-tpu", "jax")}
+    _require_alike(cluster.gather(lambda: settings | versions))
+
+
+def plan_together(config: Config, held: ExitStack, *, restart: bool) -> RunPlan:
+    """The first host locks the folder, for as long as `held` is open, and makes the tokenizer. All hosts tokenize."""
+    hosts = jax.process_count()
+    folder = storage.locate(config.output_dir)
+    cluster.on_leader(lambda: held.enter_context(lock_run(folder)))
+    if hosts > 1:
+        _require_shared(folder)
+
+    def read() -> RunInputs:
+        return read_inputs(config, hosts=hosts) if restart else inputs_for_writing(config, hosts)
+
+    inputs = cluster.leader_first(read, "the first host to build the tokenizer")
+    if hosts > 1:
+        _require_alike(cluster.gather(lambda: _contents(inputs)))
+        cluster.gather(lambda: _tokenize_own_share(inputs), "the token store")
+    plan = cluster.leader_first(lambda: plan_run(inputs), "the first host to finish the token store")
+    if restart:  # Only now, so that a config which cannot train leaves the earlier run where it is.
+        cluster.on_leader(lambda: _set_earlier_run_aside(inputs))
+    return plan
+
+
+def _contents(inputs: RunInputs) -> dict[str, str]:
+    """Paths may differ from host to host, so what lies there is compared."""
+    contents = {f"the content of data.{split}": value for split, value in fingerprint_inputs(inputs).items()}
+    return contents | {"the tokenizer": inputs.tokenizer.fingerprint}
+
+
+def _tokenize_own_share(inputs: RunInputs) -> None:
+    store_format = versions_for(inputs.earlier).token_store
+    tokenize_share(inputs.sources, inputs.tokenizer, store_format, jax.process_index(), jax.process_count())
+
+
+def _set_earlier_run_aside(inputs: RunInputs) -> None:
+    sources = {"model.init_from": inputs.config.model.init_from, "tokenizer.source": inputs.config.tokenizer.source}
+    for key, source in sources.items():
+        if source and inputs.folder.contains(source):
+            raise UserError(f"{key} lies in the run that --restart would move.\nChoose another output_dir.")
+    inputs.folder.set_aside()
+
+
+def _require_alike(values_by_host: list[dict[str, Any]]) -> None:
+    first, *others = values_by_host
+    for host, other in enumerate(others, 1):
+        for key in first | other:
+            if first.get(key) != other.get(key):
+                raise UserError(
+                    f"The hosts differ in {key}: host 0 has {first.get(key)}, and host {host} has {other.get(key)}.\n"
+                    "Give every host the same config, data and packages."
+                )
+
+
+def _require_shared(folder: storage.Location) -> None:
+    probe = folder / cluster.on_leader(lambda: f".shared-{uuid.uuid4().hex}")
+    cluster.on_leader(lambda: storage.write_text(probe, "probe"))
+    sees_probe = cluster.gather(lambda: _wait_for(probe))
+    cluster.on_leader(lambda: storage.remove(probe))
+    if not all(sees_probe):
+        raise UserError(
+            f"Host {sees_probe.index(False)} does not see what host 0 writes to output_dir, so checkpoints would be "
+            "incomplete.\nSet output_dir to gs://bucket/path, or to a drive that all hosts mount."
+        )
+
+
+def _wait_for(file: storage.Location) -> bool:
+    deadline = time.monotonic() + _SHARING_SECONDS
+    while not file.exists():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.5)
+    return True

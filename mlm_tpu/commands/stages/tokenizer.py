@@ -1,0 +1,47 @@
+"""The stage that loads or trains the tokenizer."""
+
+from mlm_tpu import storage
+from mlm_tpu.commands.stages.sources import DataSources
+from mlm_tpu.commands.stages.task import tokenizer_needs
+from mlm_tpu.config.schema import Config
+from mlm_tpu.runs.manifest import Manifest
+from mlm_tpu.tokenization import residues
+from mlm_tpu.tokenization.loading import load_tokenizer
+from mlm_tpu.tokenization.tokenizer import Tokenizer
+from mlm_tpu.tokenization.training import TokenizerRecipe, train_or_reuse_tokenizer
+
+
+def load_or_train_tokenizer(config: Config, sources: DataSources) -> Tokenizer:
+    """The tokenizer that a resolved config asks for."""
+    settings = config.tokenizer
+    needs = tokenizer_needs(config)
+    source = settings.source or config.model.init_from
+    adds_missing = not source or settings.add_missing or source in residues.KINDS
+    sentinels = settings.extra_ids
+    if sentinels is None:
+        sentinels = needs.sentinels if adds_missing else 0
+
+    if not source:
+        assert settings.kind, "the config is resolved"
+        lowercase = bool(settings.lowercase)
+        recipe = TokenizerRecipe(config.model.arch, settings.kind, settings.vocab_size, lowercase, sentinels)
+        return train_or_reuse_tokenizer(sources.corpora["train"], recipe, sources.cache)
+
+    key = "tokenizer.source" if settings.source else "model.init_from"
+    tokenizer = load_tokenizer(source, key, settings.lowercase)
+    tokenizer = tokenizer.with_special_tokens(dict(needs.special_tokens_map) if adds_missing else {}, sentinels)
+    if needs.eos_template and tokenizer.special_token_id("eos_token") is not None:
+        return tokenizer.with_eos_template()  # A bare vocabulary is loaded with an encoder's template.
+    return tokenizer
+
+
+def tokenizer_changes(earlier: Manifest, stored: Tokenizer, config: Config, sources: DataSources) -> list[str]:
+    """Whether the config's tokenizer is another than the one that the run has stored."""
+    source = config.tokenizer.source
+    is_local = source is not None and storage.locate(source).exists()
+    # A Hub name that has not changed is not fetched again, so a run resumes without the network.
+    if source == earlier.config.tokenizer.source and not is_local:
+        return []
+    if load_or_train_tokenizer(config, sources).fingerprint == stored.fingerprint:
+        return []
+    return ["tokenizer.source gives another tokenizer than it did"]

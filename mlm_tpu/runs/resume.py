@@ -1,0 +1,68 @@
+"""Whether a config may resume the run in its folder. Each key's rule stands on its field, in `config/schema.py`.
+
+`Checkpoints.resume` then restores the state, and the step alone says where the data goes on.
+"""
+
+import json
+
+from mlm_tpu import console
+from mlm_tpu.config.keys import on_resume
+from mlm_tpu.config.marks import OnResume
+from mlm_tpu.config.schema import Config
+from mlm_tpu.errors import UserError
+from mlm_tpu.runs.folder import CHOOSE_ANOTHER_FOLDER, RunFolder
+from mlm_tpu.runs.manifest import Manifest
+
+# By the name of a fingerprint. The test split's may change.
+_CONTENT_CHANGES = {
+    "train": "data.train holds other records than it did",
+    "validation": "data.validation holds other records than it did",
+    "collate": "objective.collate has other code than it had",
+}
+
+
+def run_changes(earlier: Manifest, config: Config, fingerprints: dict[str, str]) -> list[str]:
+    """What makes this config and its data another run than the earlier one."""
+    changes = _changed_keys(earlier.config, config, OnResume.DEFINES_RUN, OnResume.DEFINES_MODEL)
+    for name, change in _CONTENT_CHANGES.items():
+        if earlier.fingerprints.get(name) != fingerprints.get(name):
+            changes.append(change)
+    if _mixture_weights(earlier.config) != _mixture_weights(config):
+        changes.append(f"the weights of data.train were {_mixture_weights(earlier.config)}")
+    return changes
+
+
+def model_changes(earlier: Manifest, config: Config) -> list[str]:
+    """What makes this config's model another than the earlier one."""
+    return _changed_keys(earlier.config, config, OnResume.DEFINES_MODEL)
+
+
+def check_resume(
+    folder: RunFolder, earlier: Manifest, config: Config, *, step: int, last_step: int, has_steps_left: bool
+) -> None:
+    """Refuse a config that the run at `step` cannot go on with, and warn of the changes that it can."""
+    changes = _changed_keys(earlier.config, config, OnResume.CHANGES_WITH_WARNING)
+    problem = None
+    if not step and folder.hf.exists():
+        problem = "holds a finished model, but no checkpoint to resume from"
+    elif step > last_step:
+        problem = f"holds a run at step {step:,}, past the {last_step:,} steps that this config asks for"
+    elif changes and not has_steps_left:
+        problem = f"holds another run, which has ended: {changes[0]}"
+    if problem:
+        raise UserError(f"output_dir {folder.path} {problem}.\n{CHOOSE_ANOTHER_FOLDER}")
+    for change in changes:
+        console.warn(f"From step {step + 1:,} on, the optimizer differs: {change}.")
+
+
+def _changed_keys(earlier: Config, config: Config, *rules: OnResume) -> list[str]:
+    earlier_values = earlier.flat()
+    return [
+        f"{key} was {json.dumps(earlier_values[key])}, and is now {json.dumps(value)}"
+        for key, value in config.flat().items()
+        if on_resume(key) in rules and earlier_values[key] != value
+    ]
+
+
+def _mixture_weights(config: Config) -> list[float | None]:
+    return [source.weight for source in config.data.sources("train")]

@@ -1,0 +1,43 @@
+"""The tracker that prints a line for each step that is logged."""
+
+from collections.abc import Mapping
+
+from mlm_tpu import console
+
+_TRAIN_FORMATS = {
+    "loss": "loss {:.4f}",
+    "lr": "lr {:.2e}",
+    "tokens_per_second": "{:,.0f} tokens/s",
+    "mfu": "MFU {:.0%}",
+    "data_wait": "data wait {:.0%}",
+}
+_SCORE_FORMATS = {"accuracy": ".1%", "perplexity": ",.2f"}
+
+
+class PrintingTracker:
+    def __init__(self, last_step: int) -> None:
+        self._last_step = last_step
+
+    def log(self, step: int, split: str, metrics: Mapping[str, float]) -> None:
+        if split != "train":
+            console.say(f"step {step:,}  {split} {format_scores(metrics)}")
+            return
+        parts = [template.format(metrics[name]) for name, template in _TRAIN_FORMATS.items() if name in metrics]
+        if metrics["skipped_steps"]:
+            parts.append(f"{metrics['skipped_steps']:,} non-finite step(s) skipped")
+        console.say(f"step {step:,} of {self._last_step:,}  {'  '.join(parts)}")
+
+    def flush(self) -> None:
+        """Nothing is buffered."""
+
+    def close(self) -> None:
+        """Nothing is open."""
+
+
+def format_scores(scores: Mapping[str, float]) -> str:
+    """A split's scores in one line. A source's loss stands under the source's name."""
+    return "  ".join(
+        f"{name.removeprefix('loss/')} {value:{_SCORE_FORMATS.get(name, '.4f')}}"
+        for name, value in scores.items()
+        if name != "targets"
+    )
