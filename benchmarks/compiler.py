@@ -15,10 +15,11 @@ from benchmarks.sides import transformers_flax
 from benchmarks.sides.work import Work
 from benchmarks.speed import BASE
 from mlm_tpu.batching.packing import Bucket
+from mlm_tpu.models.heads.language_model import OBJECTIVES
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tpu.chips import Slice
 from mlm_tpu.tpu.compiler import described_devices
-from mlm_tpu.training.trainer import Setup
+from mlm_tpu.training.trainer import build_trainer, train_step_compiler
 
 CHIP, VOCABULARY, BUCKET = Slice.named("v5e-1"), 30522, Bucket(length=512, targets=80, rows=16)
 SETTINGS = [["model.scan=false", "model.remat=none"], [], ["model.remat=full"]]
@@ -28,10 +29,12 @@ def ours(devices: list[Any], overrides: list[str]) -> Any:
     config = mlm_tpu.load_config(
         "bert-base", ["data.train=unread", "model.dropout=0", "batch.accumulate=1", *overrides]
     )
-    setup = Setup(ModelSpec.of(config.model, VOCABULARY, 0, BUCKET.length), config, devices, CHIP.device_memory)
+    spec = ModelSpec.from_config(config.model, VOCABULARY, 0, BUCKET.length)
+    trainer = build_trainer(spec, OBJECTIVES["masked_lm"], config, devices, CHIP.device_memory)
     row = dict.fromkeys(("input_ids", "segment_ids", "positions"), np.zeros((1, BUCKET.length), np.int32))
     row |= dict.fromkeys(("target_positions", "labels"), np.zeros((1, BUCKET.targets), np.int32))
-    return setup.train_fitter().fit(BUCKET, row).compiled
+    program, _ = train_step_compiler(trainer).compile_bucket(BUCKET, row)
+    return program.executable
 
 
 def theirs(devices: list[Any]) -> Any:
@@ -57,22 +60,22 @@ def biased_attention(devices: list[Any], *, kernel: bool) -> Any:
     """T5's attention alone, forwards and backwards. Of the kernels, only flash attention takes a bias."""
     from jax.experimental.pallas.ops.tpu.flash_attention import SegmentIds, flash_attention
 
-    from mlm_tpu.models.attention import Scope, attend
+    from mlm_tpu.models.attention import AttentionMask, attend
     from mlm_tpu.models.dropout import Dropout
 
     def total(heads: list[jax.Array], bias: jax.Array, segments: jax.Array) -> jax.Array:
         if kernel:
             whole = jax.numpy.broadcast_to(bias, (BUCKET.rows, *bias.shape))
             return flash_attention(*heads, whole, SegmentIds(segments, segments)).sum()
-        return attend(*heads, Scope(segments, segments, bias=bias), Dropout()).sum()
+        return attend(*heads, AttentionMask(segments, segments, bias=bias), Dropout()).sum()
 
     shape = partial(jax.ShapeDtypeStruct, sharding=jax.sharding.SingleDeviceSharding(devices[0]))
     shapes = [shape((16, 12, 512, 64), "bfloat16")] * 3, shape((12, 512, 512), "float32"), shape((16, 512), "int32")
     return jax.jit(jax.value_and_grad(total, (0, 1))).lower(*shapes).compile()
 
 
-def show(title: str, figures: dict[str, float], peer: dict[str, float]) -> None:
-    print(f"{title:42}", *(f"{v:7.2f} {k} ({v / peer[k]:.2f}x)" for k, v in figures.items()), flush=True)
+def show(title: str, costs: dict[str, float], peer: dict[str, float]) -> None:
+    print(f"{title:42}", *(f"{v:7.2f} {k} ({v / peer[k]:.2f}x)" for k, v in costs.items()), flush=True)
 
 
 def main() -> None:

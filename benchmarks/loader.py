@@ -12,8 +12,10 @@ from transformers import DataCollatorForLanguageModeling
 import mlm_tpu
 from benchmarks.corpora import BERT_TOKENIZER, wikitext
 from mlm_tpu import storage
+from mlm_tpu.batching.building import build_loader
 from mlm_tpu.batching.loader import Loader
-from mlm_tpu.commands.job import Job
+from mlm_tpu.commands.stages.inputs import read_inputs
+from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
 from mlm_tpu.store import shards, token_store
 from mlm_tpu.store.splits import split_store
 from mlm_tpu.store.token_store import Records, TokenStore
@@ -37,18 +39,19 @@ def repeat_store(records: Records, folder: Path) -> None:
     )
 
 
-def rate(loader: Loader, steps: int, hosts: int) -> float:
-    """Real tokens a second, over whole windows, so that their planning counts."""
+def loader_speed(loader: Loader, steps: int, hosts: int) -> float:
+    """Real tokens per second, over whole windows, so that their planning counts."""
     began, tokens = time.perf_counter(), 0
     for number in range(steps):
-        plan = loader.schedule.plan(number)
-        loader.real_tokens(plan)
-        tokens += np.count_nonzero(loader.batch(number, np.arange(plan.bucket.rows // hosts))["segment_ids"])
+        planned = loader.planner.plan(number)
+        loader.real_tokens(planned)
+        tokens += np.count_nonzero(loader.batch(number, np.arange(planned.bucket.rows // hosts))["segment_ids"])
     return tokens / (time.perf_counter() - began)
 
 
-def collator_rate(job: Job) -> float:
-    records, collate = job.train_records, DataCollatorForLanguageModeling(job.tokenizer.for_transformers())
+def collator_speed(plan: RunPlan) -> float:
+    records = plan.dataset.train.records
+    collate = DataCollatorForLanguageModeling(plan.inputs.tokenizer.for_transformers())
     lengths = np.minimum(records.lengths, 512)[:6400]
     rows = [
         {"input_ids": ids.tolist()}
@@ -61,19 +64,23 @@ def collator_rate(job: Job) -> float:
 
 
 def main(folder: Path) -> None:
-    job = Job(mlm_tpu.load_config("bert-base", [f"data.train={wikitext()}", f"tokenizer.source={BERT_TOKENIZER}"]))
-    repeat_store(job.train_records, folder)
+    config = mlm_tpu.load_config("bert-base", [f"data.train={wikitext()}", f"tokenizer.source={BERT_TOKENIZER}"])
+    plan = plan_run(read_inputs(config))
+    repeat_store(plan.dataset.train.records, folder)
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    peer = collator_rate(job)
+    peer = collator_speed(plan)
     print(f"DataCollatorForLanguageModeling: {peer / 1e6:.2f}M tokens/s")
     for tokens, hosts in ((65536, 1), (1048576, HOSTS)):
-        began, batch = time.perf_counter(), job.config.batch.model_copy(update={"tokens": tokens})
-        loader = Loader.of(split_store(TokenStore(folder), 0.01).train, job.objective, batch, "split", 0)
+        batch = config.batch.model_copy(update={"tokens": tokens})
+        began = time.perf_counter()
+        records = split_store(TokenStore(folder), 0.01).train
+        loader = build_loader(records, plan.loader.task, batch, overlong="split", seed=0, batch_order=1)
         loader.batch(1_000_000, np.arange(tokens // 512 // hosts))
         resumed = time.perf_counter() - began
-        ours = rate(loader, loader.schedule.epoch_steps // loader.schedule.deck.windows, hosts)
+        ours = loader_speed(loader, loader.planner.steps_per_epoch // loader.planner.sampler.windows, hosts)
         print(
-            f"{tokens:,} slots, one of {hosts} host(s): {ours / 1e6:.1f}M tokens/s of its own ({ours / peer:.0f}x); "
+            f"Batches of {tokens:,}, one of {hosts} host(s): "
+            f"{ours / 1e6:.1f}M tokens/s of its own ({ours / peer:.0f}x); "
             f"from opening the store to batch 1,000,000: {resumed:.1f} s"
         )
 

@@ -30,7 +30,7 @@ def check(preset: str, tpu: str, *overrides: str) -> None:
     print(
         f"{preset} {' '.join(overrides)} on {tpu}: {plan['parameters'] / 1e6:,.0f}M parameters, "
         f"{plan['hbm_bytes'] / 2**30:.1f} of {plan['hbm_limit_bytes'] / 2**30:g} GiB in {plan['shapes'][-1]['passes']} "
-        f"pass(es), {'fits' if plan['fits'] else 'DOES NOT FIT'} ({time.monotonic() - began:.0f} s)",
+        f"microbatch(es), {'fits' if plan['fits'] else 'DOES NOT FIT'} ({time.monotonic() - began:.0f} s)",
         flush=True,
     )
 

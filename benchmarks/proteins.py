@@ -5,12 +5,14 @@ import tempfile
 import mlm_tpu
 from benchmarks.corpora import corpus
 from benchmarks.wikitext import pytorch_loss
-from mlm_tpu.commands.job import Job
+from mlm_tpu.commands.stages.inputs import read_inputs
+from mlm_tpu.commands.stages.run_plan import plan_run
+from mlm_tpu.store.token_store import unigram_entropy
 
 ESM2 = "facebook/esm2_t6_8M_UR50D"
 
 
-def carry_on_with_antibodies(folder: str) -> None:
+def continue_pretraining_on_antibodies(folder: str) -> None:
     unseen = corpus("antibody/SRR10358523_paired.csv.gz")
     units = [str(unit) for unit in sorted(unseen.parent.glob("*.csv.gz")) if unit != unseen]
     data = [f"data.train={units}", f"data.validation={unseen}", f"output_dir={folder}"]
@@ -27,12 +29,12 @@ def from_e_coli_to_yeast(folder: str) -> None:
     # A target that stays in view can be copied, which alone beats the entropy. So the second run masks them all.
     for masked in ([], ["objective.mask_replace_prob=1", "objective.random_replace_prob=0"]):
         config = mlm_tpu.load_config("antibody", [*data, *small, *run, *masked, "data.column=null"])
-        summary, yeast = mlm_tpu.train(config, restart=True), Job(config).records("test")
-        assert yeast
-        print(f"On yeast {masked}: loss {summary['test_loss']:.3f}; unigram entropy {yeast.unigram_entropy:.3f}")
+        summary = mlm_tpu.train(config, restart=True)
+        yeast = plan_run(read_inputs(config)).dataset.splits["test"].records
+        print(f"On yeast {masked}: loss {summary['test_loss']:.3f}; unigram entropy {unigram_entropy(yeast):.3f}")
 
 
 if __name__ == "__main__":
-    for experiment in (carry_on_with_antibodies, from_e_coli_to_yeast):
+    for experiment in (continue_pretraining_on_antibodies, from_e_coli_to_yeast):
         with tempfile.TemporaryDirectory() as scratch:
             experiment(scratch)

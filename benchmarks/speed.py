@@ -1,4 +1,4 @@
-"""Real tokens a second in training, beside Transformers in PyTorch and in Flax."""
+"""Real tokens per second in training, beside Transformers in PyTorch and in Flax."""
 
 import argparse
 import json
@@ -14,8 +14,9 @@ import numpy as np
 import mlm_tpu
 from benchmarks.corpora import BERT_TOKENIZER, T5_TOKENIZER, corpus, wikitext
 from benchmarks.sides.work import LENGTH, Work
-from mlm_tpu.batching.packing import Sizes
-from mlm_tpu.commands.job import Job
+from mlm_tpu.batching.packing import SizeTable
+from mlm_tpu.commands.stages.inputs import read_inputs
+from mlm_tpu.commands.stages.run_plan import plan_run, write_plan
 
 FLAX_PYTHON = Path(sys.prefix) / "flax" / "bin" / "python"
 # What mlm_tpu sets for itself on a CPU, given to every side.
@@ -39,10 +40,10 @@ def prepare(work: Work, overrides: list[str]) -> None:
     settings = {"output_dir": work.folder, "model": {"arch": work.arch, **work.sizes}, "optimizer": {"name": "adamw"}}
     settings |= {"batch": {"tokens": work.tokens}, "train": {"precision": work.precision}}
     (folder / "given.yaml").write_text(json.dumps(settings | {"data": {"holdout": 0, "overlong": "truncate"}}))
-    job = Job(mlm_tpu.load_config(folder / "given.yaml", overrides))
-    job.run.write(job.manifest, job.tokenizer)
-    records = job.train_records
-    lengths = np.minimum(records.lengths, Sizes(job.objective, LENGTH).longest)
+    plan = plan_run(read_inputs(mlm_tpu.load_config(folder / "given.yaml", overrides)))
+    write_plan(plan)
+    records = plan.dataset.train.records
+    lengths = np.minimum(records.lengths, SizeTable(plan.loader.task, LENGTH).max_tokens)
     np.savez(folder / "records.npz", tokens=records.store.read(records.starts, lengths), lengths=lengths)
 
 

@@ -11,7 +11,8 @@ import mlm_tpu
 from benchmarks.corpora import wikitext
 from benchmarks.sides import pytorch
 from benchmarks.sides.work import Work
-from mlm_tpu.commands.job import Job
+from mlm_tpu.commands.stages.inputs import inputs_for_reading, read_inputs
+from mlm_tpu.commands.stages.run_plan import plan_run
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed.devices import keep_freed_memory
 
@@ -33,7 +34,7 @@ def train_pytorch(config: Config, seconds: float) -> str:
     sizes = {"layers": 3, "width": 128, "heads": 2, "ffn": 384}
     work, rng = Work(config.output_dir, "bert", sizes, config.batch.tokens, 0, "float32"), np.random.default_rng(0)
     model, step = pytorch.trainer(work, lambda step: 1e-3 * min((step + 1) / 100, 1))
-    examples = Job.for_reading(config).train_loader.examples
+    examples = plan_run(inputs_for_reading(config)).loader.examples
     numbers = np.arange(len(examples.lengths))
     records = np.split(examples.read(numbers, numbers), np.cumsum(examples.lengths)[:-1])
     spent, steps, best = 0.0, 0, np.inf
@@ -54,7 +55,7 @@ def main(folder: Path) -> None:
     keep_freed_memory()
     overrides = [f"data.train={wikitext()}", "data.holdout=0.005", "tokenizer.vocab_size=4096", f"output_dir={folder}"]
     config = mlm_tpu.load_config("demo", [*overrides, f"train.steps={OUR_STEPS}"])
-    _ = Job(config).manifest  # Tokenizing is the same for both sides, and is not timed.
+    plan_run(read_inputs(config))  # Tokenizing is the same for both sides, and is not timed.
     began = time.perf_counter()
     summary = mlm_tpu.train(config)
     seconds = time.perf_counter() - began

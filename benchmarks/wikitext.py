@@ -37,8 +37,8 @@ def measure(preset: str, folder: str) -> dict[str, Any]:
     config = mlm_tpu.load_config(preset, overrides)
     summary = mlm_tpu.train(config)
     shown = "fill", "buckets", "train_programs", "unigram_entropy", "validation_loss"
-    figures = {key: summary[key] for key in shown}
-    return figures | {"pytorch_loss": pytorch_loss(config, f"{folder}/hf"), "fill_at_65536": large["fill"]}
+    results = {key: summary[key] for key in shown}
+    return results | {"pytorch_loss": pytorch_loss(config, f"{folder}/hf"), "fill_at_65536": large["fill"]}
 
 
 if __name__ == "__main__":

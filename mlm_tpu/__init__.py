@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 __all__ = ["Interrupted", "UserError", "batches", "load_config", "load_model", "train"]
 
 # Imported on first use, so that reading a config or its batches does not start JAX.
-_HOMES = {
+_MODULES = {
     "Interrupted": "errors",
     "UserError": "errors",
     "batches": "commands.batches",
@@ -27,9 +27,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'mlm_tpu' has no attribute {name!r}")
-    return getattr(import_module(f"mlm_tpu.{_HOMES[name]}"), name)
+    return getattr(import_module(f"mlm_tpu.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -3,13 +3,14 @@
 A disk gives that by renaming a draft. A bucket cannot rename or append, but an object appears whole or not at all.
 """
 
+import glob
 import json
 import os
 import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ Location = Path | UPath
 
 def locate(location: str) -> Location:
     """The absolute path, or the place in a bucket, that a user means."""
-    if location.startswith("gs://") and location[5:].strip("/"):
+    if location.startswith("gs://") and location.removeprefix("gs://").strip("/"):
         # Other hosts write there too, so no listing may be remembered.
         return UPath(location.rstrip("/"), use_listings_cache=False)
     if "://" in location:
@@ -73,7 +74,7 @@ def read_json(path: Location) -> Any:
 
 
 def copy_files(source: Location, target: Location) -> None:
-    """The files of one flat folder into another."""
+    """Copy the files of one flat folder into another."""
     make_folder(target)
     for file in children(source):
         with file.open("rb") as reader, (target / file.name).open("wb") as writer:
@@ -85,17 +86,21 @@ def move(source: Location, target: Location) -> None:
     if isinstance(source, Path):
         source.rename(str(target))
         return
-    for file in source.fs.find(source.path):
-        source.fs.cp_file(file, str(target) + file.removeprefix(source.path))
+    # fsspec's `mv` would read a name with brackets as a pattern. With two lists, its `copy` does not.
+    files = source.fs.find(source.path)
+    source.fs.copy(files, [str(target) + file.removeprefix(source.path) for file in files])
     remove(source)
 
 
 def remove(path: Location) -> None:
-    if isinstance(path, Path):
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-        return
-    for file in path.fs.find(path.path):
-        path.fs.rm_file(file)
+    """A file, or a folder with all that it holds. One that is not there is no error."""
+    with suppress(FileNotFoundError):
+        if not isinstance(path, Path):
+            path.fs.rm(glob.escape(path.path), recursive=True)
+        elif path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 @contextmanager
@@ -109,7 +114,8 @@ def staged(target: Location) -> Iterator[Path]:
             yield Path(folder)
             copy_files(Path(folder), target)
         return
-    draft, replaced = _draft(target), _draft(target)
+    draft = _draft(target)
+    replaced = _draft(target)
     draft.mkdir(parents=True)
     try:
         yield draft

@@ -6,14 +6,17 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import mlm_tpu
-from mlm_tpu.batching.loader import Loader
+from mlm_tpu.batching.building import build_loader
 from mlm_tpu.cache import Cache
 from mlm_tpu.commands import inspect
+from mlm_tpu.commands.stages.inputs import read_inputs
+from mlm_tpu.commands.stages.run_plan import plan_run
 from mlm_tpu.config.schema import BatchConfig, ObjectiveConfig
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.store.builder import StoreBuilder
@@ -63,14 +66,38 @@ def records_of(lines, tokenizer):
         return Records.whole(TokenStore(StoreBuilder(corpus, tokenizer, Cache.at(folder)).folder()))
 
 
-def objective_for(tokenizer, max_length=64, **settings):
-    settings = ObjectiveConfig(**settings)
-    return SpanCorruption(tokenizer, settings, max_length) if tokenizer.sentinels else MaskedLM(tokenizer, settings)
+def task_for(tokenizer, max_length=64, **settings):
+    task = SpanCorruption if tokenizer.sentinels else MaskedLM
+    return task(tokenizer, ObjectiveConfig(**settings), max_length)
 
 
-def loader_of(lines, tokenizer, overlong="split", seed=0, **batch):
+def loader_of(lines, tokenizer, overlong="split", seed=0, task=None, **batch):
     batch = BatchConfig(**{"max_length": 64, "tokens": 256} | batch)
-    return Loader.of(records_of(lines, tokenizer), objective_for(tokenizer, batch.max_length), batch, overlong, seed)
+    task = task or task_for(tokenizer, batch.max_length)
+    return build_loader(records_of(lines, tokenizer), task, batch, overlong=overlong, seed=seed, batch_order=1)
+
+
+def plan_for(config):
+    """The plan of a run that is yet to begin."""
+    return plan_run(read_inputs(config))
+
+
+class Segment(NamedTuple):
+    row: int
+    inputs: np.ndarray
+    targets: np.ndarray
+
+
+def segments(batch):
+    """Each example's columns in a pretraining batch, read as docs/batching.md describes it."""
+    for row, segment_ids in enumerate(batch["segment_ids"]):
+        if "target_positions" in batch:
+            owners = segment_ids[batch["target_positions"][row]]
+        else:
+            owners = batch["decoder_segment_ids"][row]
+        is_target = batch["labels"][row] != -100
+        for number in range(1, segment_ids.max() + 1):
+            yield Segment(row, np.flatnonzero(segment_ids == number), np.flatnonzero(is_target & (owners == number)))
 
 
 def metrics(folder, split="train"):
@@ -108,11 +135,12 @@ def shared_data(name):
 
 
 def on_hub(name):
-    from huggingface_hub import hf_hub_download
+    """Skips where the Hub cannot be reached, or lacks the model. Any other error fails the test."""
+    from huggingface_hub import errors, hf_hub_download
 
     try:
         hf_hub_download(name, "config.json")
-    except Exception as error:
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
         pytest.skip(f"needs {name} from the Hub ({type(error).__name__})")
     return name
 

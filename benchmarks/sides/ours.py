@@ -11,7 +11,7 @@ import mlm_tpu
 from benchmarks.sides.work import Work, serve
 from mlm_tpu.commands.plan import plan
 from mlm_tpu.tracking.jsonl import read_metrics
-from mlm_tpu.training.programs import compilations
+from mlm_tpu.training.compiling import record_compilations
 
 
 def matmul_flops(dtype: str) -> float:
@@ -29,13 +29,13 @@ def run(work: Work) -> dict[str, float]:
     warm_up = work.steps // 2
     overrides = [f"train.steps={warm_up + 2 * work.steps}", f"train.log_every={warm_up}"]
     config = mlm_tpu.load_config(f"{work.folder}/config.yaml", overrides)
-    figures = plan(config)
-    with compilations() as compiled:
+    stats = plan(config)
+    with record_compilations() as compiled:
         mlm_tpu.train(config, restart=True)
     lines = read_metrics(Path(work.folder) / "metrics.jsonl")
     seconds = sum((b["tokens"] - a["tokens"]) / b["tokens_per_second"] for a, b in zip(lines, lines[1:], strict=False))  # noqa: RUF007
     rate = (lines[-1]["tokens"] - lines[0]["tokens"]) / seconds
-    flops = rate * figures["flops"] / figures["steps"] / work.tokens
+    flops = rate * stats["flops"] / stats["steps"] / work.tokens
     return {
         "tokens_per_second": rate,
         "compile_seconds": sum(compiled),

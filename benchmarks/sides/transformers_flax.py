@@ -29,9 +29,9 @@ def step_of(model: Any) -> Callable[..., Any]:
         return losses.sum() / (labels >= 0).sum()
 
     def step(state: Any, batch: dict[str, jax.Array]) -> Any:
-        weights, moments = state
-        updates, moments = OPTIMIZER.update(jax.grad(loss)(weights, batch), moments, weights)
-        return optax.apply_updates(weights, updates), moments
+        weights, opt_state = state
+        updates, opt_state = OPTIMIZER.update(jax.grad(loss)(weights, batch), opt_state, weights)
+        return optax.apply_updates(weights, updates), opt_state
 
     return step
 

@@ -1,1 +1,1 @@
-"""Records to batches of a few fixed shapes, in NumPy."""
+"""Records to batches of a few fixed shapes, in NumPy: sampling, packing, bucketing and loading."""

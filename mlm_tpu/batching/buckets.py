@@ -1,94 +1,130 @@
-"""Choosing a run's few batch shapes from the histogram of its lengths."""
+"""Choosing a run's length buckets from the histogram of its examples."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from mlm_tpu.batching.packing import Bucket, Sizes, batch_counts, pack
+from mlm_tpu.batching.packing import Bucket, SizeTable, count_batches, pack
 from mlm_tpu.config.schema import BatchConfig
 
-_TILE = 128  # TPU kernels want lengths in multiples of this.
-_MOST_PACKED, _MOST_UNPACKED = 4, 6
-_WORTH_A_PROGRAM = 0.05  # of the tokens held, or of the steps saved
-_STEPS_FOR_FEWER_TARGETS = 0.005  # how much longer an epoch may get so that rows carry fewer target slots
+_Count = TypeVar("_Count", int, np.ndarray)
+
+_PACKED_LENGTH_MULTIPLE = 128  # as TPU kernels want
+_UNPACKED_LENGTH_MULTIPLE = 16
+_TARGETS_MULTIPLE = 8
+_MAX_PACKED_BUCKETS = 4
+_MAX_UNPACKED_BUCKETS = 6
+_WORTH_A_PROGRAM = 0.05  # A bucket must hold this share of the tokens, or save this share of the steps.
+_EXTRA_STEPS_FOR_FEWER_TARGETS = 0.005  # how much longer an epoch may get so that rows have fewer target positions
 
 
-def choose_buckets(histogram: list[int], sizes: Sizes, batch: BatchConfig) -> list[Bucket]:
+def choose_buckets(histogram: list[int], sizes: SizeTable, batch: BatchConfig) -> list[Bucket]:
     """`histogram[n]` counts a window's examples of length n."""
-    chooser = _Chooser(histogram, sizes, batch)
+    search = _BucketSearch(histogram, sizes, batch)
     if batch.packing == "concat":
         lengths = [batch.max_length]
     elif batch.buckets != "auto":
         lengths = sorted(set(batch.buckets))
+    elif batch.packing == "segments":
+        lengths = search.packed_lengths()
     else:
-        lengths = chooser.halvings() if batch.packing == "segments" else chooser.least_padding()
-    return chooser.with_target_capacities(lengths)
+        lengths = search.unpacked_lengths()
+    return search.with_fewest_targets(lengths)
 
 
-class _Chooser:
-    def __init__(self, histogram: list[int], sizes: Sizes, batch: BatchConfig) -> None:
-        self.histogram, self.sizes, self.batch = histogram, sizes, batch
-        present = np.flatnonzero(histogram)
-        self.inputs, self.targets = np.array(sizes.inputs)[present], np.array(sizes.targets)[present]
-        self.counts = np.array(histogram)[present]
+class _BucketSearch:
+    """Compares candidate buckets by the steps that a window would take with them."""
 
-    def halvings(self) -> list[int]:
-        lengths = [self.batch.max_length]
-        while len(lengths) < _MOST_PACKED and lengths[0] % (2 * _TILE) == 0:
-            lengths.insert(0, lengths[0] // 2)
-        homes = np.searchsorted(lengths, self.inputs)
-        held = np.bincount(homes, self.inputs * self.counts)
-        enough = max(_WORTH_A_PROGRAM * held.sum(), self.batch.tokens)
-        used = [lengths[home] for home, tokens in enumerate(held) if tokens >= enough or home == homes[-1]]
-        # Records a little over half a row leave it half empty, unless they move up to a longer one.
-        options = [sorted({max(length, floor) for length in used}) for floor in lengths]
-        steps = [self._steps(self._roomy(option)) for option in options]
-        return next(o for o, n in zip(options, steps, strict=True) if n <= min(steps) * (1 + _WORTH_A_PROGRAM))
+    def __init__(self, histogram: list[int], sizes: SizeTable, batch: BatchConfig) -> None:
+        self._histogram = histogram
+        self._sizes = sizes
+        self._batch = batch
+        # One entry for each length that occurs, in rising order.
+        lengths = np.flatnonzero(histogram)
+        self._inputs = np.array(sizes.inputs)[lengths]
+        self._targets = np.array(sizes.targets)[lengths]
+        self._counts = np.array(histogram)[lengths]
 
-    def least_padding(self) -> list[int]:
-        """For one record a row: the lengths that waste least, by dynamic programming over multiples of 16."""
-        rounded = np.minimum(-(-self.inputs // 16) * 16, self.batch.max_length)
-        edges = np.unique(rounded)
-        below = np.cumsum(np.bincount(np.searchsorted(edges, rounded), self.counts))
-        # With the lengths allowed so far: the fewest slots that hold all records up to each edge, and how.
-        slots, chosen = below * edges, [[int(edge)] for edge in edges]
-        best = chosen[-1]
-        for _ in range(_MOST_UNPACKED - 1):
-            totals = slots[None, :] + (below[:, None] - below[None, :]) * edges[:, None]
-            previous = np.where(np.tri(len(edges), dtype=bool), totals, np.inf).argmin(axis=1)
-            slots = totals[np.arange(len(edges)), previous]
-            chosen = [sorted({*chosen[index], int(edge)}) for index, edge in zip(previous, edges, strict=True)]
-            if self._steps(self._roomy(chosen[-1])) < self._steps(self._roomy(best)) * (1 - _WORTH_A_PROGRAM):
-                best = chosen[-1]
+    def packed_lengths(self) -> list[int]:
+        """`max_length` and its halvings, less those that the examples would leave nearly empty."""
+        halvings = [self._batch.max_length]
+        while len(halvings) < _MAX_PACKED_BUCKETS and halvings[0] % (2 * _PACKED_LENGTH_MULTIPLE) == 0:
+            halvings.insert(0, halvings[0] // 2)
+
+        shortest_that_fits = np.searchsorted(halvings, self._inputs)
+        tokens_held = np.bincount(shortest_that_fits, self._inputs * self._counts)
+        min_tokens = max(_WORTH_A_PROGRAM * tokens_held.sum(), self._batch.tokens)
+        useful = {halvings[index] for index in np.flatnonzero(tokens_held >= min_tokens)}
+        useful.add(halvings[shortest_that_fits[-1]])
+
+        # Examples a little over half a row leave it half empty, unless they move up to a longer one.
+        candidates = [sorted({max(length, shortest) for length in useful}) for shortest in halvings]
+        steps = [self._steps(self._with_spare_targets(candidate)) for candidate in candidates]
+        max_steps = min(steps) * (1 + _WORTH_A_PROGRAM)
+        return next(candidate for candidate, count in zip(candidates, steps, strict=True) if count <= max_steps)
+
+    def unpacked_lengths(self) -> list[int]:
+        """For one example per row: the lengths with the least padding, by dynamic programming."""
+        rounded = np.minimum(_round_up(self._inputs, _UNPACKED_LENGTH_MULTIPLE), self._batch.max_length)
+        lengths = np.unique(rounded)
+        examples_up_to = np.cumsum(np.bincount(np.searchsorted(lengths, rounded), self._counts))
+
+        # For each length, with the number of buckets so far: the fewest positions that hold all examples up to it,
+        # and the buckets that do so.
+        positions = examples_up_to * lengths
+        solutions = [[int(length)] for length in lengths]
+        best = solutions[-1]
+        is_not_longer = np.tri(len(lengths), dtype=bool)
+        for _ in range(_MAX_UNPACKED_BUCKETS - 1):
+            # [length, the next shorter bucket]
+            totals = positions[None, :] + (examples_up_to[:, None] - examples_up_to[None, :]) * lengths[:, None]
+            shorter = np.where(is_not_longer, totals, np.inf).argmin(axis=1)
+            positions = totals[np.arange(len(lengths)), shorter]
+            solutions = [sorted({*solutions[i], int(length)}) for i, length in zip(shorter, lengths, strict=True)]
+
+            new_steps = self._steps(self._with_spare_targets(solutions[-1]))
+            best_steps = self._steps(self._with_spare_targets(best))
+            if new_steps < best_steps * (1 - _WORTH_A_PROGRAM):
+                best = solutions[-1]
         return best
 
-    def with_target_capacities(self, lengths: Sequence[int]) -> list[Bucket]:
-        """Each bucket gets the fewest target slots, in eights, that hold its longest example and keep the fill."""
-        buckets = self._roomy(lengths)
-        allowed = self._steps(buckets) * (1 + _STEPS_FOR_FEWER_TARGETS)
+    def with_fewest_targets(self, lengths: Sequence[int]) -> list[Bucket]:
+        """Each bucket gets the fewest target positions that hold its longest example and keep the packing tight."""
+        buckets = self._with_spare_targets(lengths)
+        max_steps = self._steps(buckets) * (1 + _EXTRA_STEPS_FOR_FEWER_TARGETS)
+
+        def packs_tightly(candidate: list[Bucket]) -> bool:
+            return self._steps(candidate) <= max_steps
+
         for index in reversed(range(len(buckets))):
-            least = int(self.targets[self.inputs <= lengths[index]].max(initial=1))
-            options = [
+            min_targets = int(self._targets[self._inputs <= lengths[index]].max(initial=1))
+            choices = range(_round_up(min_targets, _TARGETS_MULTIPLE), buckets[index].targets + 1, _TARGETS_MULTIPLE)
+            candidates = [
                 [*buckets[:index], replace(buckets[index], targets=targets), *buckets[index + 1 :]]
-                for targets in range(_in_eights(least), buckets[index].targets + 1, 8)
+                for targets in choices
             ]
-            found = bisect_left(options, True, hi=len(options) - 1, key=lambda option: self._steps(option) <= allowed)
-            buckets = options[found]
+            buckets = candidates[bisect_left(candidates, True, hi=len(candidates) - 1, key=packs_tightly)]
         return buckets
 
-    def _roomy(self, lengths: Sequence[int]) -> list[Bucket]:
-        """Buckets with so many target slots that only the inputs limit a row."""
-        density = float((self.targets / self.inputs).max())
+    def _with_spare_targets(self, lengths: Sequence[int]) -> list[Bucket]:
+        """Buckets with so many target positions that only the inputs limit a row."""
+        max_targets_per_input = float((self._targets / self._inputs).max())
         return [
-            Bucket(length, _in_eights(int(length * density) + 1), self.batch.tokens // length) for length in lengths
+            Bucket(
+                length=length,
+                targets=_round_up(int(length * max_targets_per_input) + 1, _TARGETS_MULTIPLE),
+                rows=self._batch.tokens // length,
+            )
+            for length in lengths
         ]
 
     def _steps(self, buckets: Sequence[Bucket]) -> int:
-        packed = pack(self.histogram, self.sizes, buckets, share_rows=self.batch.packing == "segments")
-        return sum(batch_counts(packed, buckets))
+        packed = pack(self._histogram, self._sizes, buckets, share_rows=self._batch.packing == "segments")
+        return sum(count_batches(packed, buckets))
 
 
-def _in_eights(count: int) -> int:
-    return -(-count // 8) * 8
+def _round_up(value: _Count, multiple: int) -> _Count:
+    return -(-value // multiple) * multiple

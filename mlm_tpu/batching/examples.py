@@ -1,66 +1,87 @@
-"""Records cut to what a row holds. An example is what gets one attention segment."""
+"""Cutting records into examples that fit a row. An example is what gets one attention segment."""
 
 from typing import Protocol
 
 import numpy as np
 
 from mlm_tpu.store.token_store import Ints, Records
-from mlm_tpu.tasks.hashing import Keys, Use, below, hashed
+from mlm_tpu.tasks.hashing import Keys, Purpose, hashed, randint
 from mlm_tpu.tasks.ragged import Ragged
 from mlm_tpu.tasks.task import Tokens
 
 
-class Examples(Protocol):
-    lengths: Ints
-    source_ends: Ints
+class ExampleReader(Protocol):
+    """A split's examples. Their order is part of a run: an example's masks and crops come from a hash of its index."""
 
-    def read(self, numbers: Ints, keys: Keys) -> Tokens:
-        """These examples' tokens, end to end."""
+    lengths: Ints  # [examples]
+    source_ends: Ints  # [sources]: where each source's examples end
+
+    def read(self, indices: Ints, keys: Keys) -> Tokens:
+        """The tokens of these examples, end to end."""
 
 
-class Pieces:
-    """Records as they are, but for overlong ones: those are split, cropped anew for each key, or truncated."""
+class RecordExamples:
+    """One example per record. A longer one than `max_tokens` is split, cropped anew for each key, or truncated."""
 
-    def __init__(self, records: Records, longest: int, overlong: str) -> None:
-        self._store, self._starts, lengths = records.store, records.starts, records.lengths
+    def __init__(self, records: Records, max_tokens: int, overlong: str) -> None:
+        starts = records.starts
+        lengths = records.lengths
         self.source_ends = records.source_ends
         if overlong == "split":
-            long = np.flatnonzero(lengths > longest)  # These are few, and their later pieces go in behind them.
-            later = Ragged((lengths[long] - 1) // longest)
-            places, skipped = later.spread(long + 1), (later.offsets + 1) * longest
-            self.source_ends = self.source_ends + np.searchsorted(places, self.source_ends, side="right")
-            self._starts = np.insert(self._starts, places, later.spread(self._starts[long]) + skipped)
-            lengths = np.insert(lengths, places, later.spread(lengths[long]) - skipped)
-        self.lengths = np.minimum(lengths, longest)
-        self._slack = lengths - self.lengths if overlong == "crop" else None
+            # Long records are few, so their later pieces are inserted behind them.
+            long = np.flatnonzero(lengths > max_tokens)
+            later_pieces = Ragged((lengths[long] - 1) // max_tokens)
+            insert_at = later_pieces.repeat(long + 1)
+            tokens_before = (later_pieces.offsets + 1) * max_tokens
+            starts = np.insert(starts, insert_at, later_pieces.repeat(starts[long]) + tokens_before)
+            lengths = np.insert(lengths, insert_at, later_pieces.repeat(lengths[long]) - tokens_before)
+            self.source_ends = self.source_ends + np.searchsorted(insert_at, self.source_ends, side="right")
+        self.lengths = np.minimum(lengths, max_tokens)
+        self._store = records.store
+        self._starts = starts
+        self._max_crop_offsets = lengths - self.lengths if overlong == "crop" else None
 
-    def read(self, numbers: Ints, keys: Keys) -> Tokens:
-        shifts = 0 if self._slack is None else below(hashed(Use.CROP, keys), self._slack[numbers] + 1)
-        return self._store.read(self._starts[numbers] + shifts, self.lengths[numbers])
+    def read(self, indices: Ints, keys: Keys) -> Tokens:
+        starts = self._starts[indices]
+        if self._max_crop_offsets is not None:
+            starts = starts + randint(hashed(Purpose.CROP, keys), self._max_crop_offsets[indices] + 1)
+        return self._store.read(starts, self.lengths[indices])
 
 
-class Stream:
-    """Each source's records joined in file order, with `separator` between if there is one, and cut into full rows."""
+class ConcatenatedExamples:
+    """Each source's records joined into one stream, in file order, and cut into examples of `max_tokens`."""
 
-    def __init__(self, records: Records, longest: int, separator: int | None) -> None:
-        self._store, self._starts, self._lengths = records.store, records.starts, records.lengths
-        self._separator, self._stream = separator, Ragged(self._lengths + (separator is not None))
-        edges = np.append(0, self._stream.ends)[np.append(0, records.source_ends)]
-        ends = edges[1:] - (separator is not None)  # The objective closes a source's last row itself.
-        rows = Ragged(-(-np.maximum(ends - edges[:-1], 0) // longest))
-        self._begins = rows.spread(edges[:-1]) + rows.offsets * longest
-        self.lengths, self.source_ends = np.minimum(rows.spread(ends) - self._begins, longest), rows.ends
+    def __init__(self, records: Records, max_tokens: int, separator: int | None) -> None:
+        separator_length = 0 if separator is None else 1
+        self._store = records.store
+        self._record_starts = records.starts
+        self._record_lengths = records.lengths
+        self._separator = separator
+        self._stream = Ragged(self._record_lengths + separator_length)
 
-    def read(self, numbers: Ints, keys: Keys) -> Tokens:
-        begins = self._begins[numbers]
-        ends = begins + self.lengths[numbers]
-        first, last = np.searchsorted(self._stream.ends, [begins, ends - 1], side="right")
-        parts = Ragged(last - first + 1)
-        records = parts.ranges(first)
-        start = np.maximum(parts.spread(begins) - self._stream.starts[records], 0)
-        stop = parts.spread(ends) - self._stream.starts[records]
-        lengths = np.minimum(stop, self._lengths[records]) - start
-        tokens = self._store.read(self._starts[records] + start, lengths)
+        source_bounds = np.append(0, self._stream.ends)[np.append(0, records.source_ends)]
+        source_starts = source_bounds[:-1]
+        source_stops = source_bounds[1:] - separator_length  # The task ends a source's last example itself.
+        source_lengths = np.maximum(source_stops - source_starts, 0)
+        by_source = Ragged(-(-source_lengths // max_tokens))
+        self._starts_in_stream = by_source.repeat(source_starts) + by_source.offsets * max_tokens
+        self.lengths = np.minimum(by_source.repeat(source_stops) - self._starts_in_stream, max_tokens)
+        self.source_ends = by_source.ends
+
+    def read(self, indices: Ints, keys: Keys) -> Tokens:
+        starts = self._starts_in_stream[indices]
+        stops = starts + self.lengths[indices]
+        first_record, last_record = np.searchsorted(self._stream.ends, [starts, stops - 1], side="right")
+
+        # One part for each record that an example overlaps, counted from that record's start.
+        parts = Ragged(last_record - first_record + 1)
+        records = parts.ranges(first_record)
+        part_starts = np.maximum(parts.repeat(starts) - self._stream.starts[records], 0)
+        part_stops = parts.repeat(stops) - self._stream.starts[records]
+        part_lengths = np.minimum(part_stops, self._record_lengths[records]) - part_starts
+
+        tokens = self._store.read(self._record_starts[records] + part_starts, part_lengths)
         if self._separator is None:
             return tokens
-        return np.insert(tokens, np.cumsum(lengths)[stop > self._lengths[records]], self._separator)
+        reaches_separator = part_stops > self._record_lengths[records]
+        return np.insert(tokens, np.cumsum(part_lengths)[reaches_separator], self._separator)

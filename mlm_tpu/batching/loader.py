@@ -1,131 +1,92 @@
-"""From a planned batch to arrays."""
+"""The data loader: from a planned batch to the arrays that its task declares."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mlm_tpu.batching.buckets import choose_buckets
-from mlm_tpu.batching.collate import Collate
-from mlm_tpu.batching.examples import Examples, Pieces, Stream
-from mlm_tpu.batching.packing import Bucket, Sizes
-from mlm_tpu.batching.planner import Plan, Schedule
-from mlm_tpu.batching.sampler import Deck, Mixture
-from mlm_tpu.config.schema import BatchConfig
-from mlm_tpu.store.token_store import Ints, Records
-from mlm_tpu.tasks.hashing import Use, hashed
+from mlm_tpu.batching.collate import CollateHook
+from mlm_tpu.batching.epoch_sampler import EpochSampler
+from mlm_tpu.batching.examples import ExampleReader
+from mlm_tpu.batching.packing import Bucket
+from mlm_tpu.batching.planner import BatchPlanner, PlannedBatch
+from mlm_tpu.store.token_store import Ints
+from mlm_tpu.tasks.hashing import Purpose, hashed
 from mlm_tpu.tasks.ragged import Ragged
-from mlm_tpu.tasks.task import IGNORED, Objective
+from mlm_tpu.tasks.task import ArraySpec, Axis, Content, Examples, Task
 
-Arrays = dict[str, NDArray[np.int32]]
-T = TypeVar("T")
+Arrays = dict[str, np.ndarray]  # by name, each [rows, length] or [rows, targets]
+PREFETCHED_BATCHES = 4
 
 
 @dataclass(frozen=True)
 class Loader:
-    examples: Examples
-    objective: Objective
-    schedule: Schedule
-    collate: Collate | None = None
-
-    @classmethod
-    def of(
-        cls,
-        records: Records,
-        objective: Objective,
-        batch: BatchConfig,
-        overlong: str,
-        seed: int,
-        buckets: list[Bucket] | None = None,
-        shares: Callable[[list[int]], list[float] | None] = lambda tokens: None,
-    ) -> "Loader":
-        """`buckets` are those of a run that has started. `shares` weighs the sources, given the tokens of each."""
-        sizes = Sizes(objective, batch.max_length)
-        examples: Examples
-        if batch.packing == "concat":
-            examples = Stream(records, sizes.longest, objective.separator)
-        else:
-            examples = Pieces(records, sizes.longest, overlong)
-        lengths, ends = examples.lengths, examples.source_ends
-        weights = shares([int(part.sum()) for part in np.split(lengths, ends[:-1])])
-        deck = Mixture(lengths, ends, weights, batch.tokens) if weights else Deck(lengths, batch.tokens)
-        buckets = buckets or choose_buckets(deck.typical_histogram(), sizes, batch)
-        return cls(examples, objective, Schedule(deck, sizes, buckets, seed, share_rows=batch.packing == "segments"))
-
-    def of_source(self, number: int) -> "Loader | None":
-        """One source's examples, corrupted as they are among the others, and in the same shapes."""
-        start, end = np.append(0, self.examples.source_ends)[number : number + 2].tolist()
-        if start == end:
-            return None
-        tokens = max(bucket.rows * bucket.length for bucket in self.schedule.buckets)
-        return replace(self, schedule=self.schedule.of_part(Deck(self.examples.lengths[start:end], tokens, start)))
-
-    def real_tokens(self, plan: Plan) -> int:
-        return int(self.objective.sizes(self.examples.lengths[plan.examples])[0].sum())
-
-    def empty(self, bucket: Bucket) -> Arrays:
-        """A batch of padding alone, in this bucket's shapes."""
-        return self.read(Plan(bucket, Ragged(np.zeros(bucket.rows, np.int64)), *np.zeros((2, 0), np.int64)))
+    examples: ExampleReader
+    task: Task
+    planner: BatchPlanner
+    collate: CollateHook | None = None
 
     def batch(self, number: int, rows: Ints | None = None) -> Arrays:
-        """All its rows, or these alone."""
-        plan = self.schedule.plan(number)
-        arrays = self.read(plan if rows is None else plan.select(rows))
+        """Batch `number`, counted from 0: all of its rows, or these alone."""
+        planned = self.planner.plan(number)
+        if rows is None:
+            rows = np.arange(planned.bucket.rows)
+        arrays = self.read(planned.select(rows))
         if self.collate:
-            self.collate(arrays, self.schedule.seed, number + 1, np.arange(plan.bucket.rows) if rows is None else rows)
+            self.collate.apply(arrays, self.task.arrays, seed=self.planner.seed, step=number + 1, rows=rows)
         return arrays
 
-    def read(self, plan: Plan) -> Arrays:
-        keys = hashed(Use.CORRUPTION, self.schedule.seed, plan.epochs, plan.examples)
-        tokens = self.examples.read(plan.examples, keys)
-        corrupted = self.objective.corrupt(tokens, Ragged(self.examples.lengths[plan.examples]), keys)
+    def empty_batch(self, bucket: Bucket) -> Arrays:
+        """A batch of padding alone, in this bucket's shapes."""
+        return self.read(PlannedBatch.empty(bucket))
 
-        inputs = _Placement(plan.rows, corrupted.inputs, plan.bucket.length)
-        targets = _Placement(plan.rows, corrupted.targets, plan.bucket.targets)
-        arrays = {"input_ids": inputs.lay(corrupted.input_ids, self.objective.pad_id), "segment_ids": inputs.segments()}
-        if corrupted.target_positions is not None:
-            arrays["positions"] = inputs.lay(corrupted.inputs.offsets)
-            arrays["target_positions"] = targets.lay(
-                corrupted.target_positions + corrupted.targets.spread(inputs.columns)
-            )
-        if corrupted.decoder_input_ids is not None:
-            arrays["decoder_input_ids"] = targets.lay(corrupted.decoder_input_ids, self.objective.pad_id)
-            arrays["decoder_segment_ids"] = targets.segments()
-        return arrays | {"labels": targets.lay(corrupted.labels, IGNORED)}
+    def real_tokens(self, planned: PlannedBatch) -> int:
+        """The batch's input tokens, without padding."""
+        return int(self.task.sizes(self.examples.lengths[planned.examples]).inputs.sum())
+
+    def for_source(self, source: int) -> "Loader | None":
+        """One source's examples, with the masks and the shapes that they have among the others. None if it has none."""
+        start, end = np.append(0, self.examples.source_ends)[source : source + 2].tolist()
+        if start == end:
+            return None
+        batch_tokens = max(bucket.rows * bucket.length for bucket in self.planner.buckets)
+        sampler = EpochSampler(self.examples.lengths[start:end], batch_tokens, first_example=start)
+        return replace(self, planner=self.planner.with_sampler(sampler))
+
+    def read(self, planned: PlannedBatch) -> Arrays:
+        keys = hashed(Purpose.CORRUPTION, self.planner.seed, planned.epochs, planned.examples)
+        text = self.examples.read(planned.examples, keys)
+        layout = Ragged(self.examples.lengths[planned.examples])
+        encoded = self.task.encode(Examples(text, layout, keys))
+
+        inputs = _PackedAxis(planned.rows, encoded.inputs, planned.bucket.length)
+        targets = _PackedAxis(planned.rows, encoded.targets, planned.bucket.targets)
+        arrays = {}
+        for spec in self.task.arrays:
+            axis = inputs if spec.axis is Axis.INPUTS else targets
+            match spec.content:
+                case Content.SEGMENT_IDS:
+                    values = axis.examples.repeat(planned.rows.offsets.astype(np.int32) + 1)
+                case Content.POSITIONS:
+                    values = axis.examples.offsets
+                case Content.INPUT_INDICES:
+                    values = encoded.values[spec.name] + axis.examples.repeat(inputs.first_columns)
+                case _:
+                    values = encoded.values[spec.name]
+            arrays[spec.name] = axis.pad(values, spec)
+        return arrays
 
 
-class _Placement:
+class _PackedAxis:
     """Where examples that lie end to end go in an array of [rows, width]."""
 
     def __init__(self, rows: Ragged, examples: Ragged, width: int) -> None:
-        self._rows, self._examples = rows, examples
-        used = Ragged(rows.sums(examples.lengths))
-        self._is_used = np.arange(width) < used.lengths[:, None]
-        self.columns: Ints = examples.starts - rows.spread(used.starts)
+        positions_by_row = Ragged(rows.sums(examples.lengths))
+        self.examples = examples
+        self.first_columns: Ints = examples.starts - rows.repeat(positions_by_row.starts)  # [examples]
+        self._is_used = np.arange(width) < positions_by_row.lengths[:, None]
 
-    def lay(self, values: NDArray[np.integer], padding: int = 0) -> NDArray[np.int32]:
-        array = np.full(self._is_used.shape, padding, np.int32)
+    def pad(self, values: np.ndarray, spec: ArraySpec) -> np.ndarray:
+        """[examples.size] -> [rows, width]."""
+        array = np.full(self._is_used.shape, spec.padding, spec.dtype)
         array[self._is_used] = values
         return array
-
-    def segments(self) -> NDArray[np.int32]:
-        return self.lay(self._examples.spread(self._rows.offsets.astype(np.int32) + 1))
-
-
-def prefetched(load: Callable[[int], T], numbers: Iterable[int], ahead: int = 4) -> Generator[T, None, None]:
-    """`load` of each number in turn, worked out on another thread before it is asked for."""
-    pending: deque[Future[T]] = deque()
-    pool = ThreadPoolExecutor(1, thread_name_prefix="loader")
-    try:
-        for number in numbers:
-            pending.append(pool.submit(load, number))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

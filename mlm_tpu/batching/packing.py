@@ -1,4 +1,7 @@
-"""Which lengths share a row. Planning on the histogram makes its cost independent of the number of records."""
+"""Sequence packing: which lengths share a row. It works on a histogram, so its cost does not grow with the corpus.
+
+Stored runs resume on these exact rows. A change here, even to a tie-break, is a new version of the batch order.
+"""
 
 from bisect import bisect_right
 from collections import Counter
@@ -9,82 +12,99 @@ from typing import NamedTuple
 import numpy as np
 
 from mlm_tpu.errors import UserError
-from mlm_tpu.tasks.task import Objective
+from mlm_tpu.tasks.task import Task
 
 
 @dataclass(frozen=True)
 class Bucket:
     """One batch shape, and so one compiled program."""
 
-    length: int
-    targets: int
+    length: int  # input positions in a row
+    targets: int  # target positions in a row
     rows: int
 
 
-class Pattern(NamedTuple):
+class RowPattern(NamedTuple):
     """So many rows, each with examples of these lengths."""
 
     lengths: tuple[int, ...]
     rows: int
 
 
-class Sizes:
-    """The slots that an example takes, by its length, up to the longest that fits `max_length`."""
+class SizeTable:
+    """The input and target positions that an example takes, by its length in tokens, up to `max_tokens`."""
 
-    def __init__(self, objective: Objective, max_length: int) -> None:
-        limit = max_length
-        while objective.sizes(np.array([limit]))[0][0] <= max_length:
-            limit *= 2
-        inputs, targets = objective.sizes(np.arange(limit + 1))
-        self.longest = int(np.searchsorted(inputs, max_length, side="right")) - 1
-        if self.longest < 1:
+    def __init__(self, task: Task, max_length: int) -> None:
+        too_many_tokens = max_length
+        while task.sizes(np.array([too_many_tokens])).inputs[0] <= max_length:
+            too_many_tokens *= 2
+        sizes = task.sizes(np.arange(too_many_tokens + 1))
+        self.max_tokens = int(np.searchsorted(sizes.inputs, max_length, side="right")) - 1
+        if self.max_tokens < 1:
             raise UserError(f"batch.max_length ({max_length}) leaves no room for text.\nRaise it.")
-        self.inputs: list[int] = inputs[: self.longest + 1].tolist()
-        self.targets: list[int] = np.maximum.accumulate(targets[: self.longest + 1]).tolist()
+        self.inputs: list[int] = sizes.inputs[: self.max_tokens + 1].tolist()
+        self.targets: list[int] = np.maximum.accumulate(sizes.targets[: self.max_tokens + 1]).tolist()
 
-    def longest_within(self, inputs: int, targets: int | None = None) -> int:
-        by_inputs = bisect_right(self.inputs, inputs) - 1
-        return by_inputs if targets is None else min(by_inputs, bisect_right(self.targets, targets) - 1)
+    def longest_within(self, inputs: int, targets: int) -> int:
+        """The length of the longest example that fits so many input and target positions."""
+        return min(bisect_right(self.inputs, inputs), bisect_right(self.targets, targets)) - 1
 
 
-def pack(histogram: Sequence[int], sizes: Sizes, buckets: Sequence[Bucket], *, share_rows: bool) -> list[list[Pattern]]:
+def pack(
+    histogram: Sequence[int], sizes: SizeTable, buckets: Sequence[Bucket], *, share_rows: bool
+) -> list[list[RowPattern]]:
     """The rows of each bucket, for `histogram[n]` examples of length n. Buckets are in rising order.
 
     From the longest bucket down, each takes the examples that no shorter one holds. Shorter examples fill the gaps
     behind them, longest first, and complete the bucket's last batch.
     """
-    left = list(histogram)
-    present = [length for length, count in enumerate(left) if count]
-    packed: list[list[Pattern]] = [[] for _ in buckets]
-    for index, bucket in reversed(list(enumerate(buckets))):
-        smaller = max((sizes.longest_within(other.length, other.targets) for other in buckets[:index]), default=0)
+    remaining = list(histogram)
+    lengths_left = [length for length, count in enumerate(remaining) if count]  # in rising order
+    packed: list[list[RowPattern]] = [[] for _ in buckets]
+    for index in reversed(range(len(buckets))):
+        bucket = buckets[index]
+        longest_in_shorter_buckets = max(
+            (sizes.longest_within(shorter.length, shorter.targets) for shorter in buckets[:index]), default=0
+        )
         rows = 0
-        while present and (present[-1] > smaller or rows % bucket.rows):
-            row = _fill_row(present, left, sizes, bucket) if share_rows else Counter(present[-1:])
-            repeats = min(left[length] // uses for length, uses in row.items())
-            if present[-1] <= smaller:
-                repeats = min(repeats, -rows % bucket.rows)
-            for length, uses in row.items():
-                left[length] -= uses * repeats
-                if not left[length]:
-                    del present[bisect_right(present, length) - 1]
-            packed[index].append(Pattern(tuple(row.elements()), repeats))
+        while lengths_left:
+            needs_this_bucket = lengths_left[-1] > longest_in_shorter_buckets
+            rows_missing_from_batch = -rows % bucket.rows
+            if not needs_this_bucket and not rows_missing_from_batch:
+                break
+
+            row = _fill_row(lengths_left, remaining, sizes, bucket) if share_rows else Counter(lengths_left[-1:])
+            repeats = min(remaining[length] // count for length, count in row.items())
+            if not needs_this_bucket:
+                repeats = min(repeats, rows_missing_from_batch)
+
+            for length, count in row.items():
+                remaining[length] -= count * repeats
+                if not remaining[length]:
+                    del lengths_left[bisect_right(lengths_left, length) - 1]
+            packed[index].append(RowPattern(tuple(row.elements()), repeats))
             rows += repeats
     return packed
 
 
-def batch_counts(packed: list[list[Pattern]], buckets: Sequence[Bucket]) -> list[int]:
-    rows = (sum(pattern.rows for pattern in patterns) for patterns in packed)
-    return [-(-count // bucket.rows) for count, bucket in zip(rows, buckets, strict=True)]
+def count_batches(packed: list[list[RowPattern]], buckets: Sequence[Bucket]) -> list[int]:
+    """The number of batches of each bucket."""
+    row_counts = [sum(pattern.rows for pattern in patterns) for patterns in packed]
+    return [-(-rows // bucket.rows) for rows, bucket in zip(row_counts, buckets, strict=True)]
 
 
-def _fill_row(present: list[int], left: list[int], sizes: Sizes, bucket: Bucket) -> Counter[int]:
+def _fill_row(lengths_left: list[int], remaining: list[int], sizes: SizeTable, bucket: Bucket) -> Counter[int]:
+    """How many examples of each length go into one row: greedily, the longest that still fit."""
     row: Counter[int] = Counter()
-    inputs, targets, end = bucket.length, bucket.targets, len(present)
-    while end := bisect_right(present, sizes.longest_within(inputs, targets), hi=end):
-        end -= 1
-        length = present[end]
-        row[length] = min(left[length], inputs // sizes.inputs[length], targets // sizes.targets[length])
-        inputs -= row[length] * sizes.inputs[length]
-        targets -= row[length] * sizes.targets[length]
-    return row
+    free_inputs = bucket.length
+    free_targets = bucket.targets
+    index = len(lengths_left)
+    while True:
+        index = bisect_right(lengths_left, sizes.longest_within(free_inputs, free_targets), hi=index) - 1
+        if index < 0:
+            return row
+        length = lengths_left[index]
+        count = min(remaining[length], free_inputs // sizes.inputs[length], free_targets // sizes.targets[length])
+        row[length] = count
+        free_inputs -= count * sizes.inputs[length]
+        free_targets -= count * sizes.targets[length]

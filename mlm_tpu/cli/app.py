@@ -1,4 +1,4 @@
-"""The `mlm-tpu` command. Each job is imported when it runs, so that `--help` and a config's errors come at once."""
+"""The `mlm-tpu` command. A command's code is imported when it runs, so that `--help` and errors come at once."""
 
 import json
 import os
@@ -15,7 +15,11 @@ from mlm_tpu.config.loading import load_config
 from mlm_tpu.config.presets import PRESETS, preset_text
 from mlm_tpu.errors import Interrupted, UserError, explain
 
-MISTAKE, RUN_AGAIN, CTRL_C = 2, 75, 130  # exit statuses
+# Exit statuses
+BUG = 1
+MISTAKE = 2
+RUN_AGAIN = 75
+CTRL_C = 130
 
 app = typer.Typer(
     help="Pretrain BERT-style masked LMs and T5, from text files to a model that PyTorch loads.",
@@ -61,21 +65,23 @@ def inspect(
     from mlm_tpu.commands import inspect
 
     loaded = load_config(config, overrides or ())
-    for line in map(json.dumps, inspect.records(loaded)) if records else inspect.examples(loaded, count):
+    lines = map(json.dumps, inspect.records(loaded)) if records else inspect.examples(loaded, count)
+    for line in lines:
         print(line)
 
 
 @app.command()
 def plan(config: ConfigName, overrides: Overrides = None, tpu: SliceName = None, as_json: AsJson = False) -> None:
-    """Show the buckets, their fill and the run's length. With --tpu, compile for that slice and show the memory."""
+    """Show the buckets, packing efficiency and run length. With --tpu, compile for that slice and show the memory."""
     loaded = load_config(config, overrides or ())
-    from mlm_tpu.commands.plan import describe_plan, plan
-    from mlm_tpu.distributed.memory import shortage
+    from mlm_tpu.commands.plan import plan
+    from mlm_tpu.commands.plan_text import describe_plan
+    from mlm_tpu.distributed.memory import describe_shortage
 
-    figures = plan(loaded, tpu)
-    print(json.dumps(figures) if as_json else "\n".join(describe_plan(figures)))
-    if figures["fits"] is False:
-        raise UserError(shortage(figures["hbm_bytes"], figures["hbm_limit_bytes"]))
+    stats = plan(loaded, tpu)
+    print(json.dumps(stats) if as_json else "\n".join(describe_plan(stats)))
+    if stats["fits"] is False:
+        raise UserError(describe_shortage(stats["hbm_bytes"], stats["hbm_limit_bytes"]))
 
 
 @app.command()
@@ -89,9 +95,9 @@ def evaluate(
     loaded = load_config(config, overrides or ())
     from mlm_tpu.commands.evaluate import evaluate
 
-    figures = evaluate(loaded, split)
+    scores = evaluate(loaded, split)
     text = "step {step}  {split} loss {loss:.4f}  accuracy {accuracy:.2%}  perplexity {perplexity:.2f}"
-    print(json.dumps(figures) if as_json else text.format(**figures))
+    print(json.dumps(scores) if as_json else text.format(**scores))
 
 
 @app.command()
@@ -110,8 +116,11 @@ def export(
 def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A run's output_dir.")]) -> None:
     """Write a run's curves and samples as one HTML page, also while it trains."""
     from mlm_tpu.commands.report import write_report
+    from mlm_tpu.runs.folder import RunFolder
 
-    print(f"The report is {write_report(run)}")
+    folder = RunFolder(run)
+    write_report(folder)
+    print(f"The report is {folder.report}")
 
 
 @app.command()
@@ -121,7 +130,8 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
         print(preset_text(name), end="")
         return
     for preset in PRESETS:
-        print(f"{preset:18}{preset_text(preset).splitlines()[0].removeprefix('# ')}")
+        first_comment = preset_text(preset).splitlines()[0].removeprefix("# ")
+        print(f"{preset:18}{first_comment}")
 
 
 def main() -> None:
@@ -132,13 +142,13 @@ def main() -> None:
     except (UserError, OSError) as error:
         _fail(f"Error: {explain(error)}", MISTAKE)
     except Interrupted as error:
-        _fail(f"{error} Run the same command to carry on.", RUN_AGAIN)
+        _fail(f"{error} Run the same command to resume.", RUN_AGAIN)
     except SystemExit as ended:
         if ended.code == CTRL_C:
             _fail("", CTRL_C)
         raise
     except Exception:
-        _fail(traceback.format_exc(), 1)
+        _fail(traceback.format_exc(), BUG)
 
 
 def _report_unraisable(failure: Any) -> None:
@@ -149,6 +159,8 @@ def _report_unraisable(failure: Any) -> None:
 
 def _fail(message: str, status: int) -> None:
     print(message, file=sys.stderr, flush=True)
-    if cluster := sys.modules.get("mlm_tpu.distributed.cluster"):  # Never imported just for this: it starts JAX.
+    if "jax" in sys.modules:  # Without it there are no other hosts, and importing it takes seconds.
+        from mlm_tpu.distributed import cluster
+
         cluster.leave(status)
     sys.exit(status)

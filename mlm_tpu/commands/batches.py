@@ -1,4 +1,4 @@
-"""A config's batches, for a training loop of the user's own."""
+"""`mlm_tpu.batches`: a config's batches, for a training loop of the user's own."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -6,12 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from mlm_tpu.batching.loader import prefetched
+from mlm_tpu.batching.loader import PREFETCHED_BATCHES
 from mlm_tpu.batching.unpacking import as_transformers_batch
-from mlm_tpu.commands.data import SPLITS
-from mlm_tpu.commands.job import Job
+from mlm_tpu.commands.stages.inputs import inputs_for_reading
+from mlm_tpu.commands.stages.loaders import load_split
 from mlm_tpu.config.schema import Config
+from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.errors import UserError
+from mlm_tpu.prefetch import map_ahead
 
 
 def batches(
@@ -19,12 +21,13 @@ def batches(
 ) -> Iterator[dict[str, np.ndarray]]:
     """The global batches in order: without end for "train", and once through for another split.
 
-    `format="hf"` gives one example a row, as `input_ids`, `attention_mask` and `labels`.
+    `format="hf"` gives one example per row, as `input_ids`, `attention_mask` and `labels`.
     """
     if split not in SPLITS or format not in ("packed", "hf"):
         raise UserError(f"split={split!r}, format={format!r} is unknown.\nUse one of {SPLITS}, and 'packed' or 'hf'.")
-    job = Job.for_reading(config)
-    unpack = format == "hf" and config.batch.packing == "segments"
-    loader = job.loader(split, config.batch.model_copy(update={"packing": "none"}) if unpack else None)
-    packed = prefetched(loader.batch, count() if split == "train" else range(loader.schedule.epoch_steps))
-    return map(as_transformers_batch, packed) if format == "hf" else packed
+    _, loader = load_split(inputs_for_reading(config), split, unpacked=format == "hf")
+    numbers = count() if split == "train" else range(loader.planner.steps_per_epoch)
+    loaded = map_ahead(loader.batch, numbers, workers=1, ahead=PREFETCHED_BATCHES)
+    if format == "hf":
+        return (as_transformers_batch(batch, loader.task) for batch in loaded)
+    return loaded

@@ -1,96 +1,122 @@
-"""What became of every record and token of a corpus."""
+"""Statistics of a dataset: what became of every record and token, and warnings about what looks wrong."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from mlm_tpu import console
-from mlm_tpu.batching.packing import Sizes
-from mlm_tpu.commands.data import SPLITS
-from mlm_tpu.commands.job import Job
+from mlm_tpu.commands.stages.dataset import Split
+from mlm_tpu.commands.stages.run_plan import RunPlan
+from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.store.token_store import Records
 from mlm_tpu.tokenization import residues
 
-_MANY_UNKNOWN = 0.01
-_BAR = 40
+_MAX_UNKNOWN_SHARE = 0.01
+_AMINO_ACIDS = 20
+_BAR_WIDTH = 40
 
 
-def account(job: Job) -> Iterator[str]:
-    division, store = job.division, job.train_records.store
-    tally, tokens = store.counts, int(store.lengths.sum())
-    files = sum(len(corpus.files) for corpus in job.data.corpora["train"])
+def describe_data(plan: RunPlan) -> Iterator[str]:
+    dataset = plan.dataset
+    store = dataset.train.records.store
+    counts = store.counts
+    files = sum(len(corpus.files) for corpus in plan.inputs.sources.corpora["train"])
     yield (
-        f"Read: {tally['read']:,} records from {files:,} file(s), besides {tally['empty']:,} empty ones and "
-        f"{tally['skipped']:,} bad ones that were skipped"
+        f"Read: {counts['read']:,} records from {files:,} file(s), besides {counts['empty']:,} empty ones and "
+        f"{counts['skipped']:,} bad ones that were skipped"
     )
     if store.notes:
-        yield f"Found: {'; '.join(store.notes)}"
-    if "fasta_gaps" in tally:
-        yield (
-            "FASTA: {fasta_lower_case:,} entries with lower case read as capitals, {fasta_gaps:,} gaps and "
-            "{fasta_stops:,} final stops dropped".format_map(tally)
-        )
-    if job.config.tokenizer.source in residues.KINDS:
-        yield f"Residues: {', '.join(residues.policy(job.config.tokenizer.source, tally))}"
-    yield (
-        f"Dropped: {tally['dropped']:,} by data.transform, {tally['without_tokens']:,} without a token, "
-        f"{division.withheld:,} for being too like the {len(division.validation or ()):,} held out"
-    )
-    if job.config.data.deduplicate:
-        yield f"Duplicates: {division.duplicates:,} removed"
+        yield f"Detected: {'; '.join(store.notes)}"
+    yield from _describe_sequences(counts, plan.config.tokenizer.source)
+    yield f"Dropped: {counts['dropped']:,} by data.transform, {counts['without_tokens']:,} without a token"
+
+    if "validation" in dataset.splits and not plan.config.data.validation:
+        held_out = len(dataset.splits["validation"].records)
+        others = " or others of their groups" if plan.config.data.holdout_by else ""
+        yield f"Holdout: {held_out:,} records. Removed {dataset.withheld:,} duplicates of them{others} from training."
+    if plan.config.data.deduplicate:
+        yield f"Duplicates: {dataset.duplicates:,} removed"
     else:
-        remedy = "; data.deduplicate=true removes them" if division.duplicates else ""
-        yield f"Duplicates: {division.duplicates:,} kept{remedy}"
+        remedy = "; data.deduplicate=true removes them" if dataset.duplicates else ""
+        yield f"Duplicates: {dataset.duplicates:,} kept{remedy}"
+
+    tokens = int(store.lengths.sum())
     yield (
-        f"Tokenizer: {job.tokenizer.size:,} tokens; {tokens / tally['words']:,.2f} tokens per word, "
-        f"{tally['unknown_tokens'] / tokens:.2%} unknown"
+        f"Tokenizer: {plan.inputs.tokenizer.size:,} tokens; {tokens / counts['words']:,.2f} tokens per word, "
+        f"{counts['unknown_tokens'] / tokens:.2%} unknown"
     )
-    for split in SPLITS:
-        if records := job.records(split):
-            size = f"{len(records):,} records, {records.lengths.sum():,} tokens"
-            yield f"{split.capitalize()}: {size}{_overlong(job, records)}"
+    max_tokens = None if plan.config.batch.packing == "concat" else plan.loader.planner.sizes.max_tokens
+    for name in SPLITS:
+        if name in dataset.splits:
+            yield _describe_split(dataset.splits[name], max_tokens)
 
 
-def _overlong(job: Job, records: Records) -> str:
-    if job.config.batch.packing == "concat":
-        return ""
-    longest = Sizes(job.objective, job.config.batch.max_length).longest
-    excess = np.maximum(records.lengths - longest, 0)
-    fate = {
-        "crop": f"cropped, which leaves out {excess.sum():,} tokens an epoch",
-        "truncate": f"truncated, which cuts {excess.sum():,} tokens",
-        "split": "split, which cuts no token",
-    }[job.overlong]
-    return f"; {np.count_nonzero(excess):,} longer than {longest} tokens are {fate}" if excess.any() else ""
-
-
-def length_histogram(job: Job) -> Iterator[str]:
-    counts = np.bincount(np.ceil(np.log2(job.train_records.lengths)).astype(int))
+def draw_length_histogram(records: Records) -> Iterator[str]:
+    counts = np.bincount(np.ceil(np.log2(records.lengths)).astype(int))  # by power of two
     yield "Lengths of the training records, in tokens:"
     for power in range(np.flatnonzero(counts)[0], len(counts)):
-        bar = "#" * int(np.ceil(_BAR * counts[power] / counts.max()))
+        bar = "#" * int(np.ceil(_BAR_WIDTH * counts[power] / counts.max()))
         yield f"  up to {2**power:>11,}  {counts[power]:>13,}  {bar}".rstrip()
 
 
-def warn_about_data(job: Job) -> None:
-    store, validation, data = job.train_records.store, job.records("validation"), job.config.data
-    if (unknown := store.counts["unknown_tokens"] / store.lengths.sum()) > _MANY_UNKNOWN:
-        console.warn(
-            f"{unknown:.1%} of the tokens are unknown to the tokenizer. Check data.column and tokenizer.source."
+def warn_about_data(plan: RunPlan) -> None:
+    for warning in (*_reading_warnings(plan), *_validation_warnings(plan)):
+        console.warn(warning)
+
+
+def _describe_sequences(counts: Counter[str], tokenizer_source: str | None) -> Iterator[str]:
+    if "fasta_gaps" in counts:
+        yield (
+            f"FASTA: {counts['fasta_lower_case']:,} entries with lower case read as capitals, "
+            f"{counts['fasta_gaps']:,} gaps and {counts['fasta_stops']:,} final stops dropped"
         )
-    for split in job.data.corpora:
-        if (records := job.records(split)) and (skipped := records.store.counts["skipped"]):
-            console.warn(f"{skipped:,} bad record(s) of data.{split} were skipped. data.on_error=stop shows the first.")
-    if len(job.tokenizer.residues) >= 20 and residues.look_like_dna(store.counts):
-        console.warn("The tokenizer is for proteins, but the records look like DNA. Check data.column, or use dna.")
-    if job.holds_sequences and job.config.batch.packing == "concat":
-        console.warn(
-            "With batch.packing=concat, each sequence attends to its neighbours. The default keeps them apart."
-        )
-    if validation is None and data.holdout:
-        unit = "value to hold out by" if data.holdout_by else "distinct record"
-        console.warn(f"The corpus has only one {unit}, so it trains without validation.")
-    if validation and data.holdout_by and not data.validation and len(validation) > len(job.train_records):
-        console.warn("The held-out groups have more records than are left to train on. Change data.holdout_by.")
-    if validation and data.validation and (seen := np.isin(validation.store.hashes, store.hashes).sum()):
-        console.warn(f"{seen:,} of {len(validation):,} validation records are in data.train too.")
+    if tokenizer_source in residues.KINDS:
+        yield f"Residues: {', '.join(residues.policy(tokenizer_source, counts))}"
+
+
+def _describe_split(split: Split, max_tokens: int | None) -> str:
+    lengths = split.records.lengths
+    size = f"{split.name.capitalize()}: {len(lengths):,} records, {lengths.sum():,} tokens"
+    if max_tokens is None or lengths.max() <= max_tokens:
+        return size
+    excess = np.maximum(lengths - max_tokens, 0)
+    outcomes = {
+        "crop": f"cropped, which leaves out {excess.sum():,} tokens per epoch",
+        "truncate": f"truncated, which cuts {excess.sum():,} tokens",
+        "split": "split, which cuts no token",
+    }
+    return f"{size}; {np.count_nonzero(excess):,} longer than {max_tokens} tokens are {outcomes[split.overlong]}"
+
+
+def _reading_warnings(plan: RunPlan) -> Iterator[str]:
+    store = plan.dataset.train.records.store
+    unknown_share = store.counts["unknown_tokens"] / store.lengths.sum()
+    if unknown_share > _MAX_UNKNOWN_SHARE:
+        yield f"{unknown_share:.1%} of the tokens are unknown to the tokenizer. Check data.column and tokenizer.source."
+    for name in plan.inputs.sources.corpora:
+        skipped = plan.dataset.splits[name].records.store.counts["skipped"]
+        if skipped:
+            yield f"{skipped:,} bad record(s) of data.{name} were skipped. data.on_error=stop shows the first."
+    if len(plan.inputs.tokenizer.residues) >= _AMINO_ACIDS and residues.look_like_dna(store.counts):
+        yield "The tokenizer is for proteins, but the records look like DNA. Check data.column, or use dna."
+    if plan.dataset.holds_sequences and plan.config.batch.packing == "concat":
+        yield "With batch.packing=concat, each sequence attends to its neighbours. The default keeps them apart."
+
+
+def _validation_warnings(plan: RunPlan) -> Iterator[str]:
+    settings = plan.config.data
+    if "validation" not in plan.dataset.splits:
+        if settings.holdout:
+            unit = "value to hold out by" if settings.holdout_by else "distinct record"
+            yield f"The corpus has only one {unit}, so it trains without validation."
+        return
+
+    train = plan.dataset.train.records
+    validation = plan.dataset.splits["validation"].records
+    if settings.validation:
+        leaked = np.isin(validation.store.hashes, train.store.hashes).sum()
+        if leaked:
+            yield f"{leaked:,} of {len(validation):,} validation records are in data.train too."
+    elif settings.holdout_by and len(validation) > len(train):
+        yield "The held-out groups have more records than are left to train on. Change data.holdout_by."

@@ -4,39 +4,58 @@ from typing import Any
 
 import jax
 
-from mlm_tpu.commands import hosts
-from mlm_tpu.commands.job import Job
+from mlm_tpu.commands.stages import hosts
+from mlm_tpu.commands.stages.inputs import RunInputs, read_inputs
+from mlm_tpu.commands.stages.loaders import load_split
+from mlm_tpu.commands.stages.run_plan import model_spec
+from mlm_tpu.commands.stages.task import task_name
+from mlm_tpu.commands.stages.tokenizer import tokenizer_changes
+from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config
-from mlm_tpu.distributed import cluster, devices, faults
+from mlm_tpu.distributed import cluster, devices, faults, memory
+from mlm_tpu.distributed.sharding import shard_weights
 from mlm_tpu.errors import UserError
-from mlm_tpu.runs.folder import Run
+from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.runs.folder import RunFolder
+from mlm_tpu.runs.resume import model_changes
 from mlm_tpu.training.checkpoints import Checkpoints
-from mlm_tpu.training.trainer import Setup
+from mlm_tpu.training.trainer import build_trainer, compile_evaluator
 
 
 @faults.explained()
-def evaluate(config: Config, split: str) -> dict[str, Any]:
+def evaluate(config: Config, split_name: str) -> dict[str, Any]:
     hosts.start(config)
-    run = Run(config.output_dir)
-    checkpoints = Checkpoints(run.checkpoints)
+    folder = RunFolder(config.output_dir)
+    checkpoints = Checkpoints(folder.checkpoints)
     step = cluster.on_leader(lambda: max(checkpoints.steps(), default=0))
     if not step and not config.model.init_from:
-        raise UserError(f"{run.folder} holds no checkpoint to evaluate.\nTrain first, or set model.init_from.")
-    job = Job(config, run.manifest() if step else None)
-    # Other data, masks or batch sizes are fair questions to put to a checkpoint. Another model is a mistake.
-    if differences := job.model_differences():
-        raise UserError(f"output_dir {run.folder} holds another model: {differences[0]}.\nChoose another output_dir.")
-    if 0 < job.spec.max_length < config.batch.max_length:
-        raise UserError(f"The run's model has positions for {job.spec.max_length} tokens.\nLower batch.max_length.")
+        raise UserError(f"{folder.path} holds no checkpoint to evaluate.\nTrain first, or set model.init_from.")
 
-    devices.keep_programs(job.data.cache.programs)
-    loader, setup = job.loader(split), Setup(job.spec, job.config, jax.devices())
+    inputs = read_inputs(config, folder.read_manifest() if step else None)
+    config = inputs.config
+    _require_same_model(inputs)
+    spec = model_spec(inputs)
+    split, loader = load_split(inputs, split_name)
+
+    devices.enable_compilation_cache(inputs.sources.cache.programs)
+    trainer = build_trainer(spec, OBJECTIVES[task_name(config)], config, jax.devices(), memory.cluster_limit())
     if step:
-        weights = checkpoints.weights(step, setup.weight_shapes)
+        weights = checkpoints.weights(step, trainer.state_shapes.weights)
     else:
-        weights = setup.placement.put_weights(job.loaded_weights())
-    return {
-        "split": split,
-        "step": step,
-        **setup.evaluation(split, loader, job.data.source_names(split)).run(weights).figures(),
-    }
+        weights = shard_weights(trainer.placement.mesh, load_initial_weights(config.model, spec, inputs.tokenizer))
+    evaluator = compile_evaluator(trainer, split.name, loader, split.source_names)
+    return {"split": split.name, "step": step, **evaluator(weights).scores}
+
+
+def _require_same_model(inputs: RunInputs) -> None:
+    """Other data, masks or batch sizes are fair questions to put to a checkpoint. Another model is a mistake."""
+    earlier = inputs.earlier
+    if not earlier:
+        return
+    changes = model_changes(earlier, inputs.config)
+    changes = changes or tokenizer_changes(earlier, inputs.tokenizer, inputs.config, inputs.sources)
+    if changes:
+        folder = inputs.folder.path
+        raise UserError(f"output_dir {folder} holds another model: {changes[0]}.\nChoose another output_dir.")
+    if 0 < earlier.spec.max_length < inputs.config.batch.max_length:
+        raise UserError(f"The run's model has positions for {earlier.spec.max_length} tokens.\nLower batch.max_length.")

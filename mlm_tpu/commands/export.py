@@ -4,34 +4,46 @@ from mlm_tpu import console, storage
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.exporting import write_model
 from mlm_tpu.models.network import Network
-from mlm_tpu.runs.folder import Manifest, Run
+from mlm_tpu.runs.folder import RunFolder
+from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 from mlm_tpu.tracking.jsonl import loss_at, read_metrics
 from mlm_tpu.training.checkpoints import Checkpoints
 
 
-def export(location: str, target: str, step: str | None) -> int:
-    """Returns the step that it wrote: the one named, the best, or the latest."""
-    run, folder = Run(location), storage.locate(target)
-    manifest, checkpoints = run.manifest(), Checkpoints(run.checkpoints)
-    steps = checkpoints.steps()
-    if not manifest or not steps:
-        raise UserError(f"{run.folder} holds no checkpoint.\nGive the output_dir of a run that has saved one.")
-    if folder.is_file() or storage.children(folder):
-        raise UserError(f"{folder} exists and is not an empty folder.\nExport to a new one.")
-    if step == "best":
-        step = str(checkpoints.position(steps[-1]).best_step or "")
-        if not step:
-            raise UserError("The run has no best step, since it has not been evaluated.\nLeave out --step.")
-    chosen = {str(number): number for number in steps}.get(step or str(steps[-1]))
-    if chosen is None:
-        raise UserError(f"The run has no checkpoint of step {step}.\nUse best, or one of {', '.join(map(str, steps))}.")
-    write_step(run, manifest, checkpoints, chosen, folder)
-    return chosen
+def export(location: str, target: str, wanted_step: str | None) -> int:
+    """Returns the step that it wrote: the one that is named, "best", or else the latest."""
+    folder = RunFolder(location)
+    target_folder = storage.locate(target)
+    manifest = folder.read_manifest()
+    checkpoints = Checkpoints(folder.checkpoints)
+    if not manifest or not checkpoints.steps():
+        raise UserError(f"{folder.path} holds no checkpoint.\nGive the output_dir of a run that has saved one.")
+    if target_folder.is_file() or storage.children(target_folder):
+        raise UserError(f"{target_folder} exists and is not an empty folder.\nExport to a new one.")
+    step = _choose_step(checkpoints, wanted_step)
+    export_step(folder, manifest, step, target_folder)
+    return step
 
 
-def write_step(run: Run, manifest: Manifest, checkpoints: Checkpoints, step: int, folder: storage.Location) -> None:
+def export_step(folder: RunFolder, manifest: Manifest, step: int, target: storage.Location) -> None:
     with console.progress_bar(f"Exporting step {step:,}"):
-        weights = checkpoints.weights_on_host(step, Network(manifest.spec).shapes)
-        loss = loss_at(read_metrics(run.metrics), step, "validation")
-        write_model(folder, manifest.spec, weights, Tokenizer.open(run.tokenizer), manifest.config, step, loss)
+        weights = Checkpoints(folder.checkpoints).weights_on_host(step, Network(manifest.spec).shapes)
+        tokenizer = Tokenizer.open(folder.tokenizer)
+        validation_loss = loss_at(read_metrics(folder.metrics), step, "validation")
+        write_model(target, manifest.spec, weights, tokenizer, manifest.config, step, validation_loss)
+
+
+def _choose_step(checkpoints: Checkpoints, wanted: str | None) -> int:
+    steps = checkpoints.steps()
+    if not wanted:
+        return steps[-1]
+    if wanted == "best":
+        best_step = checkpoints.progress(steps[-1]).best_step
+        if not best_step:
+            raise UserError("The run has no best step, since it has not been evaluated.\nLeave out --step.")
+        wanted = str(best_step)
+    names = [str(step) for step in steps]
+    if wanted not in names:
+        raise UserError(f"The run has no checkpoint of step {wanted}.\nUse best, or one of {', '.join(names)}.")
+    return int(wanted)

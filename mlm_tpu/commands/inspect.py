@@ -8,42 +8,48 @@ import numpy as np
 from mlm_tpu import console
 from mlm_tpu.batching.loader import Arrays
 from mlm_tpu.batching.unpacking import Segment, segments
-from mlm_tpu.commands.data import corpora_of
-from mlm_tpu.commands.job import Job
+from mlm_tpu.commands.stages.inputs import inputs_for_reading
+from mlm_tpu.commands.stages.loaders import load_split
+from mlm_tpu.commands.stages.sources import find_corpora
 from mlm_tpu.config.schema import Config
+from mlm_tpu.tasks.task import Task
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
+_SAMPLES = 3
 _SAMPLE_LENGTH = 32
 
 
 def records(config: Config) -> Iterator[str]:
-    return (record for corpus in corpora_of(config.data, "train") for record in corpus.records())
+    for corpus in find_corpora(config.data, "train"):
+        yield from corpus.records()
 
 
 def examples(config: Config, count: int) -> Iterator[str]:
-    job = Job.for_reading(config)
-    loader = job.train_loader
-    batches = (loader.batch(number) for number in range(loader.schedule.epoch_steps))
-    return islice((_show(job.tokenizer, batch, segment) for batch in batches for segment in segments(batch)), count)
+    inputs = inputs_for_reading(config)
+    _, loader = load_split(inputs, "train")
+    batches = map(loader.batch, range(loader.planner.steps_per_epoch))
+    texts = (
+        _format_example(batch, segment, loader.task, inputs.tokenizer)
+        for batch in batches
+        for segment in segments(batch, loader.task)
+    )
+    return islice(texts, count)
 
 
-def filled_in(tokenizer: Tokenizer, batch: Arrays, guesses: np.ndarray, count: int = 3) -> list[str]:
-    """A few examples that are short enough to read, with the model's guesses."""
-    found = sorted((s for s in segments(batch) if len(s.targets)), key=lambda s: abs(len(s.inputs) - _SAMPLE_LENGTH))
-    return [_show(tokenizer, batch, segment, guesses) for segment in found[:count]]
+def sample_predictions(batch: Arrays, predictions: np.ndarray, task: Task, tokenizer: Tokenizer) -> list[str]:
+    """A few examples that are short enough to read, with the model's predictions [rows, targets]."""
+    with_targets = [segment for segment in segments(batch, task) if len(segment.targets)]
+    with_targets.sort(key=lambda segment: abs(len(segment.inputs) - _SAMPLE_LENGTH))
+    return [_format_example(batch, segment, task, tokenizer, predictions) for segment in with_targets[:_SAMPLES]]
 
 
-def _show(tokenizer: Tokenizer, batch: Arrays, segment: Segment, guesses: np.ndarray | None = None) -> str:
-    def targets(array: np.ndarray) -> str:
-        ids = array[segment.row, segment.targets]
-        if "positions" not in batch:
-            return tokenizer.decode(ids)
-        return " | ".join(tokenizer.decode([token]).strip() for token in ids)
-
+def _format_example(
+    batch: Arrays, segment: Segment, task: Task, tokenizer: Tokenizer, predictions: np.ndarray | None = None
+) -> str:
     lines = {
-        "input": tokenizer.decode(batch["input_ids"][segment.row, segment.inputs]),
-        "target": targets(batch["labels"]),
+        "input:": tokenizer.decode(batch["input_ids"][segment.row, segment.inputs]),
+        "target:": task.format_targets(batch["labels"][segment.row, segment.targets]),
     }
-    if guesses is not None:
-        lines["model"] = targets(guesses)
-    return "".join(f"{name + ':':8}{console.printable(text)}\n" for name, text in lines.items())
+    if predictions is not None:
+        lines["model:"] = task.format_targets(predictions[segment.row, segment.targets])
+    return "".join(f"{title:8}{console.printable(text)}\n" for title, text in lines.items())

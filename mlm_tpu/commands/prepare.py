@@ -1,29 +1,35 @@
-"""`prepare`: the tokenizer and the stores, without an accelerator."""
+"""`prepare`: the tokenizer and the token stores, without an accelerator."""
 
 from contextlib import ExitStack
 
 from mlm_tpu import storage
-from mlm_tpu.commands.claim import claim, locked
-from mlm_tpu.commands.data_stats import account, length_histogram, warn_about_data
+from mlm_tpu.commands.data_stats import describe_data, draw_length_histogram, warn_about_data
+from mlm_tpu.commands.stages.inputs import inputs_for_writing
+from mlm_tpu.commands.stages.run_plan import plan_run, write_plan
 from mlm_tpu.config.schema import Config
+from mlm_tpu.runs.lock import lock_run
 
 
 def prepare(config: Config) -> list[str]:
+    """Returns the lines to print."""
     with ExitStack() as held:
         if config.cluster.coordinator:
-            from mlm_tpu.jobs import hosts  # It brings in JAX, through which the hosts talk.
+            from mlm_tpu.commands.stages import hosts  # It imports JAX, through which the hosts talk.
 
             hosts.start(config.replace({"train.platform": "auto"}))
-            job = hosts.claim_together(config, held, restart=False)
+            plan = hosts.plan_together(config, held, restart=False)
         else:
-            held.enter_context(locked(storage.locate(config.output_dir)))
-            job = claim(config)
-        if not job.earlier and not config.cluster.process_id:
-            job.run.write(job.manifest, job.tokenizer)
-    warn_about_data(job)
-    stores = ", ".join(map(str, job.train_records.store.folders))
+            held.enter_context(lock_run(storage.locate(config.output_dir)))
+            plan = plan_run(inputs_for_writing(config))
+        is_leader = not config.cluster.process_id
+        if is_leader and not plan.inputs.earlier:
+            write_plan(plan)
+
+    warn_about_data(plan)
+    records = plan.dataset.train.records
+    stores = ", ".join(map(str, records.store.folders))
     return [
-        *account(job),
-        *length_histogram(job),
-        f"The tokenizer is in {job.run.tokenizer}, and the store in {stores}",
+        *describe_data(plan),
+        *draw_length_histogram(records),
+        f"The tokenizer is in {plan.inputs.folder.tokenizer}, and the store in {stores}",
     ]

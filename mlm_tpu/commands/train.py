@@ -1,4 +1,4 @@
-"""`train`: from a config to a Hugging Face folder, carrying on where an earlier start left off."""
+"""`train`: from a config to a Hugging Face folder, resuming where an earlier start left off."""
 
 from contextlib import ExitStack, closing
 from typing import Any
@@ -6,157 +6,254 @@ from typing import Any
 import jax
 
 from mlm_tpu import console, storage
-from mlm_tpu.commands import hosts
-from mlm_tpu.commands.changes import changes
-from mlm_tpu.commands.data_stats import account, warn_about_data
-from mlm_tpu.commands.export import write_step
-from mlm_tpu.commands.inspect import filled_in
-from mlm_tpu.commands.job import Job
-from mlm_tpu.commands.plan import describe_plan, plan_of, warn_about_plan
+from mlm_tpu.commands.data_stats import describe_data, warn_about_data
+from mlm_tpu.commands.export import export_step
+from mlm_tpu.commands.inspect import sample_predictions
+from mlm_tpu.commands.plan import plan_stats
+from mlm_tpu.commands.plan_text import describe_plan, warn_about_plan
 from mlm_tpu.commands.report import write_overview, write_report
+from mlm_tpu.commands.stages import hosts
+from mlm_tpu.commands.stages.loaders import make_loader
+from mlm_tpu.commands.stages.run_plan import RunPlan, write_plan
+from mlm_tpu.commands.stages.task import task_name
+from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config
-from mlm_tpu.distributed import cluster, devices, faults, preemption
+from mlm_tpu.distributed import cluster, devices, faults, memory, preemption
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.costs import train_flops
-from mlm_tpu.runs.folder import ANOTHER_FOLDER
+from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.models.network import Weights
+from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.runs.folder import RunFolder
+from mlm_tpu.runs.resume import check_resume
+from mlm_tpu.store.token_store import unigram_entropy
 from mlm_tpu.tpu.chips import device_flops
-from mlm_tpu.tracking.jsonl import Metrics
+from mlm_tpu.tracking.jsonl import JsonlTracker
+from mlm_tpu.tracking.printing import PrintingTracker, format_scores
+from mlm_tpu.tracking.tensorboard import TensorBoardTracker
+from mlm_tpu.tracking.tracker import CompositeTracker, Tracker
 from mlm_tpu.training.checkpoints import Checkpoints
-from mlm_tpu.training.compute import describe_attention, require_kernel_lengths
-from mlm_tpu.training.evaluation import Evaluation, Score
-from mlm_tpu.training.log import Log
-from mlm_tpu.training.loop import Loop, out_of_patience
-from mlm_tpu.training.profiling import Profiler
-from mlm_tpu.training.programs import compilations
+from mlm_tpu.training.compiling import record_compilations
+from mlm_tpu.training.compute_choices import describe_attention, require_kernel_lengths
+from mlm_tpu.training.evaluation import Evaluator
+from mlm_tpu.training.feeding import device_batches
+from mlm_tpu.training.loop import StepFn, Validation, train_loop
+from mlm_tpu.training.profiling import profiled
 from mlm_tpu.training.speed import Speedometer
-from mlm_tpu.training.step import State
-from mlm_tpu.training.trainer import Setup
+from mlm_tpu.training.state import TrainProgress, TrainState
+from mlm_tpu.training.trainer import Trainer, build_trainer, compile_evaluator, compile_train_step, create_state
+
+Summary = dict[str, Any]
 
 
-def train(config: Config, *, restart: bool = False) -> dict[str, Any]:
-    """Train, or carry on, and return the summary. `restart` sets an earlier run aside first."""
+def train(config: Config, *, restart: bool = False) -> Summary:
+    """Train or resume, and return the summary. `restart` sets an earlier run aside first."""
     with faults.explained(), ExitStack() as held:
         hosts.start(config)
-        with preemption.stopping_at_once():
-            return _Training(hosts.claim_together(config, held, restart=restart)).run()
+        with preemption.stop_at_once_on_sigterm():
+            plan = hosts.plan_together(config, held, restart=restart)
+            return _train(plan)
 
 
-class _Training:
-    def __init__(self, job: Job) -> None:
-        self.job, self.config = job, job.manifest.config
-        if self.config.train.early_stopping_patience and not job.records("validation"):
-            raise UserError("train.early_stopping_patience needs validation.\nSet data.validation or data.holdout.")
-        devices.keep_programs(job.data.cache.programs)
-        self.setup = Setup(job.spec, self.config, jax.devices())
-        self.checkpoints = Checkpoints(job.run.checkpoints, self.config.train.save_total_limit)
-        self.position = self.checkpoints.latest_position()
+def _train(plan: RunPlan) -> Summary:
+    config = plan.config
+    folder = plan.inputs.folder
+    if config.train.early_stopping_patience and "validation" not in plan.dataset.splits:
+        raise UserError("train.early_stopping_patience needs validation.\nSet data.validation or data.holdout.")
+    devices.enable_compilation_cache(plan.inputs.sources.cache.programs)
+    trainer = build_trainer(plan.spec, OBJECTIVES[task_name(config)], config, jax.devices(), memory.cluster_limit())
+    checkpoints = Checkpoints(folder.checkpoints, config.train.save_total_limit)
 
-    @property
-    def stopped_early(self) -> bool:
-        return out_of_patience(self.position, self.config.train.early_stopping_patience)
+    # See what an earlier start has left.
+    progress = checkpoints.latest_progress()
+    cluster.on_leader(lambda: _check_resume(plan, progress))
+    if not _has_steps_left(plan, progress):
+        earlier_summary = cluster.on_leader(lambda: _read_summary(folder, progress.step))
+        if earlier_summary:
+            console.say(f"The run has already ended, at step {progress.step:,}. Its model is in {folder.hf}")
+            return earlier_summary
 
-    @property
-    def has_steps_left(self) -> bool:
-        return self.position.step < self.job.steps and not self.stopped_early
+    # Say what will happen, and set up the state.
+    stats, description = _announce(plan, trainer)
+    entropy = unigram_entropy(plan.dataset.train.records)
+    if progress.step:
+        with console.progress_bar(f"Resuming from step {progress.step:,}"):
+            state, progress = checkpoints.resume(trainer.state_shapes)
+    else:
+        state = create_state(trainer, _loaded_weights(plan))
+    cluster.on_leader(lambda: write_plan(plan))
+    cluster.on_leader(lambda: write_overview(folder, plan.loader, stats, description, entropy))
 
-    def run(self) -> dict[str, Any]:
-        job, run = self.job, self.job.run
-        if summary := cluster.on_leader(self._earlier_summary):
-            console.say(f"The run has already ended, at step {self.position.step:,}. Its model is in {run.hf}")
-            return summary
-        plan = plan_of(job, jax.device_count())
-        require_kernel_lengths(self.config.model, plan["buckets"])  # Before the validation step compiles.
-        plan["attention"] = describe_attention(self.config.model, self.setup.placement, plan["buckets"])
-        described = [*account(job), *describe_plan(plan)]
-        console.say("\n".join(described))
-        warn_about_data(job)
-        warn_about_plan(job, plan)
+    with closing(_open_tracker(folder, progress.step, plan.steps)) as tracker:
+        # Train.
+        validator = _compile_evaluator(plan, trainer, "validation")
+        with record_compilations() as compilations:
+            if _has_steps_left(plan, progress):
+                state, progress = _run_loop(plan, trainer, state, progress, validator, checkpoints, tracker)
 
-        state = self._first_state()
-        cluster.on_leader(lambda: run.write(job.manifest, None if job.earlier else job.tokenizer))
-        cluster.on_leader(lambda: write_overview(job, plan, described))
-        metrics = Metrics(run.metrics, run.tensorboard, self.position.step) if cluster.is_leader() else None
-        with closing(Log(metrics, self.position, job.steps)) as log, compilations() as compiled:
-            validation = self._evaluation("validation")
-            if self.has_steps_left:
-                state = self._loop(validation, log).run(state)
-            summary = {"steps": self.position.step, "train_programs": len(compiled)}
-            summary |= {key: plan[key] for key in ("buckets", "fill", "parameters")}
-            summary |= self._finish(state, validation, log)
-        cluster.on_leader(lambda: storage.write_json(run.summary, summary))
-        cluster.on_leader(lambda: str(write_report(str(run.folder))))
-        console.say(f"The model is in {run.hf}, and the curves in {run.report}")
-        return summary
+        # Export and score the last step, or the best one after early stopping.
+        step = progress.step
+        weights = state.weights
+        if progress.best_step and progress.should_stop_early(config.train.early_stopping_patience):
+            step = progress.best_step
+            console.say(f"Stopped early: the validation loss was best at step {step:,}")
+            weights = checkpoints.weights(step, trainer.state_shapes.weights)
+        cluster.on_leader(lambda: export_step(folder, plan.manifest, step, folder.hf), "the export")
+        final_scores = _score_export(plan, trainer, weights, step, validator, tracker, entropy)
 
-    def _loop(self, validation: Evaluation | None, log: Log) -> Loop:
-        job, settings = self.job, self.config.train
-        programs = self.setup.train_programs(job.train_loader).that_fit()
-        if programs.passes > 1:
-            console.say(f"A step takes {programs.passes} passes")
-        peak = device_flops(jax.devices()[0].device_kind)
-        speed = Speedometer(lambda b: train_flops(job.spec, b.length, b.targets), peak and peak * jax.device_count())
-        profiler = Profiler(settings.profile_steps if cluster.is_leader() else None, job.run.tensorboard)
-        parts = programs, validation, self.checkpoints, log, speed, profiler
-        return Loop(settings, job.steps, *parts, self.position, self._samples)
+    summary = {
+        "steps": progress.step,
+        "train_programs": len(compilations),
+        "buckets": stats["buckets"],
+        "fill": stats["fill"],
+        "parameters": stats["parameters"],
+        "tokens": progress.tokens,
+        "skipped_steps": progress.skipped_steps,
+        "exported_step": step,
+        **final_scores,
+    }
+    cluster.on_leader(lambda: storage.write_json(folder.summary, summary))
+    cluster.on_leader(lambda: write_report(folder))
+    console.say(f"The model is in {folder.hf}, and the curves in {folder.report}")
+    return summary
 
-    def _earlier_summary(self) -> dict[str, Any] | None:
-        """That of a run which has nothing left to do. Refuses a config that cannot be this run's."""
-        job, run, step = self.job, self.job.run, self.position.step
-        if not job.earlier:
-            return None
-        changed = changes(job.earlier.config, self.config, ("optimizer.",))
-        problem = None
-        if not step and run.hf.exists():
-            problem = "holds a finished model, but no checkpoint to carry on from"
-        elif step > job.steps:
-            problem = f"holds a run at step {step:,}, past the {job.steps:,} steps that this config asks for"
-        elif changed and not self.has_steps_left:
-            problem = f"holds another run, which has ended: {changed[0]}"
-        if problem:
-            raise UserError(f"output_dir {run.folder} {problem}.\n{ANOTHER_FOLDER}")
-        for change in changed:
-            console.warn(f"From step {step + 1:,} on, the optimizer differs: {change}.")
-        if self.has_steps_left or not run.summary.exists() or not run.hf.exists():
-            return None
-        summary = storage.read_json(run.summary)
-        return summary if summary["steps"] == step else None
 
-    def _first_state(self) -> State:
-        if not self.position.step:
-            return self.setup.initial_state(self.job.loaded_weights() if self.config.model.init_from else None)
-        with console.progress_bar(f"Resuming from step {self.position.step:,}"):
-            state, self.position = self.checkpoints.resume(self.setup.state_shapes)
-        return state
+def _has_steps_left(plan: RunPlan, progress: TrainProgress) -> bool:
+    return progress.step < plan.steps and not progress.should_stop_early(plan.config.train.early_stopping_patience)
 
-    def _finish(self, state: State, validation: Evaluation | None, log: Log) -> dict[str, Any]:
-        """Score and export the last step, or the best one after early stopping."""
-        job, position = self.job, self.position
-        step, weights = position.step, state.weights
-        if self.stopped_early and position.best_step:
-            console.say(f"Stopped early: the validation loss was best at step {position.best_step:,}")
-            step, weights = position.best_step, self.checkpoints.weights(position.best_step, self.setup.weight_shapes)
-        summary: dict[str, Any] = {"tokens": position.tokens, "skipped_steps": position.skipped_steps}
-        summary |= {"exported_step": step, "validation_loss": None}
-        cluster.on_leader(lambda: write_step(job.run, job.manifest, self.checkpoints, step, job.run.hf), "the export")
-        if validation:
-            score = validation.run(weights)
-            summary |= {"validation_loss": score.loss, "validation_accuracy": score.accuracy}
-            console.say("\n".join(["", *self._samples(validation, score)]))
-            entropy = summary["unigram_entropy"] = job.train_records.unigram_entropy
-            console.say(f"Validation {score}; the corpus's unigram entropy is {entropy:.4f}")
-        if test := self._evaluation("test"):
-            score = test.run(weights)
-            log.score(step, "test", score)
-            summary |= {"test_loss": score.loss, "test_accuracy": score.accuracy}
-        return summary
 
-    def _samples(self, validation: Evaluation, score: Score) -> list[str]:
-        samples = filled_in(self.job.tokenizer, validation.first_batch(), score.guesses)
-        if cluster.is_leader():
-            storage.write_json(self.job.run.samples, samples)
-        return samples
+def _check_resume(plan: RunPlan, progress: TrainProgress) -> None:
+    if plan.inputs.earlier:
+        check_resume(
+            plan.inputs.folder,
+            plan.inputs.earlier,
+            plan.config,
+            step=progress.step,
+            last_step=plan.steps,
+            has_steps_left=_has_steps_left(plan, progress),
+        )
 
-    def _evaluation(self, split: str) -> Evaluation | None:
-        if not self.job.records(split):
-            return None
-        return self.setup.evaluation(split, self.job.loader(split), self.job.data.source_names(split))
+
+def _read_summary(folder: RunFolder, step: int) -> Summary | None:
+    """The summary of a run that has ended at this step and has been exported."""
+    if not folder.summary.exists() or not folder.hf.exists():
+        return None
+    summary = storage.read_json(folder.summary)
+    return summary if summary["steps"] == step else None
+
+
+def _announce(plan: RunPlan, trainer: Trainer) -> tuple[dict[str, Any], list[str]]:
+    """Print the data's and the plan's statistics, with any warnings. Returns the plan's, and the printed lines."""
+    model = plan.config.model
+    stats = plan_stats(plan, jax.device_count())
+    require_kernel_lengths(model.attention, stats["buckets"])  # Before the validation step takes time to compile.
+    stats["attention"] = describe_attention(model, trainer.placement, stats["buckets"])
+    description = [*describe_data(plan), *describe_plan(stats)]
+    console.say("\n".join(description))
+    warn_about_data(plan)
+    warn_about_plan(stats, plan.config.optimizer)
+    return stats, description
+
+
+def _loaded_weights(plan: RunPlan) -> Weights | None:
+    model = plan.config.model
+    return load_initial_weights(model, plan.spec, plan.inputs.tokenizer) if model.init_from else None
+
+
+def _open_tracker(folder: RunFolder, resumed_step: int, last_step: int) -> Tracker:
+    """Every host prints. Only the first writes files."""
+    trackers: list[Tracker] = []
+    if cluster.is_leader():
+        trackers.append(JsonlTracker(folder.metrics, resumed_step))
+        trackers.append(TensorBoardTracker(folder.tensorboard, resumed_step))
+    return CompositeTracker([*trackers, PrintingTracker(last_step)])
+
+
+def _compile_evaluator(plan: RunPlan, trainer: Trainer, split_name: str) -> Evaluator | None:
+    split = plan.dataset.splits.get(split_name)
+    if split is None:
+        return None
+    loader = make_loader(plan.inputs, plan.loader.task, split)
+    return compile_evaluator(trainer, split.name, loader, split.source_names)
+
+
+def _run_loop(
+    plan: RunPlan,
+    trainer: Trainer,
+    state: TrainState,
+    progress: TrainProgress,
+    validator: Evaluator | None,
+    checkpoints: Checkpoints,
+    tracker: Tracker,
+) -> tuple[TrainState, TrainProgress]:
+    settings = plan.config.train
+    compiled = compile_train_step(trainer, plan.loader)
+    compiled.require_fit()
+    if compiled.max_microbatches > 1:
+        console.say(f"Gradient accumulation: {compiled.max_microbatches} microbatches per step")
+
+    validation = None
+    if validator:
+        best_metric = trainer.network.objective.metrics[0]
+        validation = Validation(lambda weights: _validate(plan, validator, weights)[0], best_metric)
+
+    with ExitStack() as stack:
+        step_fn: StepFn = compiled
+        if settings.profile_steps and cluster.is_leader():
+            profiling = profiled(step_fn, settings.profile_steps, progress.step + 1, plan.inputs.folder.tensorboard)
+            step_fn = stack.enter_context(profiling)
+        batches = device_batches(plan.loader, range(progress.step, plan.steps), compiled.row_grids, trainer.placement)
+        return train_loop(
+            state,
+            progress,
+            step_fn,
+            stack.enter_context(closing(batches)),
+            last_step=plan.steps,
+            settings=settings,
+            validation=validation,
+            checkpoints=checkpoints,
+            tracker=tracker,
+            speedometer=_speedometer(plan.spec),
+        )
+
+
+def _speedometer(spec: ModelSpec) -> Speedometer:
+    peak_per_device = device_flops(jax.devices()[0].device_kind)
+    peak_flops = peak_per_device * jax.device_count() if peak_per_device else None
+    return Speedometer(lambda bucket: train_flops(spec, bucket.length, bucket.targets), peak_flops)
+
+
+def _validate(plan: RunPlan, validator: Evaluator, weights: Weights) -> tuple[dict[str, float], list[str]]:
+    """The validation scores, and a few predictions, which are also stored for the report."""
+    result = validator(weights)
+    batch = validator.first_batch()
+    samples = sample_predictions(batch, result.first_predictions, plan.loader.task, plan.inputs.tokenizer)
+    if cluster.is_leader():
+        storage.write_json(plan.inputs.folder.samples, samples)
+    return result.scores, samples
+
+
+def _score_export(
+    plan: RunPlan,
+    trainer: Trainer,
+    weights: Weights,
+    step: int,
+    validator: Evaluator | None,
+    tracker: Tracker,
+    entropy: float,
+) -> Summary:
+    """The summary's scores, for the weights that were exported."""
+    metrics = trainer.network.objective.metrics
+    summary: Summary = {"validation_loss": None}
+    if validator:
+        scores, samples = _validate(plan, validator, weights)
+        console.say("\n".join(["", *samples]))
+        console.say(f"Validation {format_scores(scores)}; the corpus's unigram entropy is {entropy:.4f}")
+        summary |= {f"validation_{metric.name}": scores[metric.name] for metric in metrics}
+        summary["unigram_entropy"] = entropy
+    tester = _compile_evaluator(plan, trainer, "test")
+    if tester:
+        scores = tester(weights).scores
+        tracker.log(step, "test", scores)
+        summary |= {f"test_{metric.name}": scores[metric.name] for metric in metrics}
+    return summary

@@ -1,56 +1,49 @@
-"""A config from its layers: what it extends, the file itself, then the overrides. A later layer wins."""
+"""Loading a config from its layers: what it extends, the file itself, then the overrides. A later layer wins."""
 
-import difflib
 import os
 from collections.abc import Iterable
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
-from pydantic import ValidationError
-
-from mlm_tpu.config.effects import MODEL_SHAPE, idle_keys
-from mlm_tpu.config.parsing import Setting, parse_file, parse_override
+from mlm_tpu.config.keys import has_mark, ineffective_keys, map_hooks
+from mlm_tpu.config.marks import Mark
+from mlm_tpu.config.parsing import Setting, Settings, parse_file, parse_override
 from mlm_tpu.config.presets import PRESETS
-from mlm_tpu.config.schema import Config, nest
-from mlm_tpu.config.sources import Source
+from mlm_tpu.config.schema import Config
+from mlm_tpu.config.validation import validate
 from mlm_tpu.errors import UserError
-
-Layer = dict[str, Setting]
-_RIVALS = {"train.steps": "train.epochs", "train.epochs": "train.steps"}
 
 
 def load_config(config: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Config:
     """Read a YAML file or a preset, and apply overrides such as `"train.steps=200"`."""
-    path = _find(os.fspath(config), Path())
-    typed: Layer = {}
-    for override in [overrides] if isinstance(overrides, str) else overrides:
-        _merge(typed, parse_override(override))
-    typed = _with_hook_files(typed, [Path(), path.parent])
-    layers = [{"output_dir": Setting(f"runs/{path.stem}", str(path))}, *_file_layers(path, ()), typed]
+    path = _find_config(os.fspath(config), Path())
+    default_layer = {"output_dir": Setting(f"runs/{path.stem}", str(path))}
+    override_layer = _override_layer([overrides] if isinstance(overrides, str) else overrides, path.parent)
+    layers = [default_layer, *_file_layers(path, extended_by=()), override_layer]
+    settings = _merge(layers)
+    last_layer = {key: index for index, layer in enumerate(layers) for key in layer}
 
-    settings: Layer = {}
-    for layer in layers:
-        _merge(settings, layer)
-    depth = {key: index for index, layer in enumerate(layers) for key in layer}
+    def is_set_before(key: str, other: str) -> bool:
+        """Whether `key` comes from an earlier layer than `other`, whose author could not know of it."""
+        return last_layer.get(key, -1) < last_layer.get(other, -1)
 
-    def inherited(key: str, cause: str) -> bool:
-        """Whether `key` was set before `cause` was, by someone who could not know of it."""
-        return depth.get(key, -1) < depth.get(cause, -1)
+    if _is_set(settings, "model.init_from"):
+        for key in list(settings):
+            if has_mark(key, Mark.FROM_LOADED_MODEL) and is_set_before(key, "model.init_from"):
+                del settings[key]
 
-    if settings.get("model.init_from", Setting(None, "")).value:
-        overruled = (*MODEL_SHAPE, "tokenizer.source")
-        settings = {k: v for k, v in settings.items() if not (k in overruled and inherited(k, "model.init_from"))}
-    if inherited("batch.max_length", "batch.buckets"):
-        _take_longest_bucket(settings)
-    for idle in list(idle_keys(_validate(settings))):
-        setting = settings.pop(idle.key, None)
-        if setting and setting.value not in (None, "auto") and not inherited(idle.key, idle.cause):
-            raise UserError(f"{setting.place}: {idle}")
-    return _validate(settings)
+    if is_set_before("batch.max_length", "batch.buckets"):
+        settings |= _max_length_from_buckets(settings["batch.buckets"])
+
+    for ineffective in ineffective_keys(validate(settings)):
+        setting = settings.pop(ineffective.key, None)
+        if setting is None or setting.value in (None, "auto"):
+            continue
+        if not is_set_before(ineffective.key, ineffective.cause):
+            raise UserError(f"{setting.place}: {ineffective}")
+    return validate(settings)
 
 
-def _find(name: str, folder: Path, besides: Path | None = None) -> Path:
+def _find_config(name: str, folder: Path, besides: Path | None = None) -> Path:
     path = folder / os.path.expanduser(name)
     if path.exists() and not path.is_dir() and path != besides:
         return path
@@ -59,89 +52,67 @@ def _find(name: str, folder: Path, besides: Path | None = None) -> Path:
     raise UserError(f"{path} is neither a config file nor a preset.\nCheck the path, or use: {', '.join(PRESETS)}.")
 
 
-def _file_layers(path: Path, extended_by: tuple[Path, ...]) -> list[Layer]:
+def _override_layer(overrides: Iterable[str], config_folder: Path) -> Settings:
+    layer = _merge(map(parse_override, overrides))
+    return _with_hook_paths(layer, [Path(), config_folder])
+
+
+def _file_layers(path: Path, extended_by: tuple[Path, ...]) -> list[Settings]:
+    """The layers of the files that this one extends, and then its own."""
     if path.resolve() in extended_by:
-        raise UserError(f"{path} extends itself, through `extends`.\nRemove `extends` from one file of the circle.")
-    layer = _with_hook_files(parse_file(path), [path.parent, Path()])
-    parent = layer.pop("extends", None)
-    if parent is None or parent.value is None:
+        raise UserError(f"{path} extends itself, through `extends`.\nRemove `extends` from one file of the cycle.")
+    layer = _with_hook_paths(parse_file(path), [path.parent, Path()])
+    extends = layer.pop("extends", None)
+    if extends is None or extends.value is None:
         return [layer]
-    if not isinstance(parent.value, str):
-        raise UserError(f"{parent.place}: extends takes one name.\nGive one preset or one file.")
-    return [*_file_layers(_find(parent.value, path.parent, path), (*extended_by, path.resolve())), layer]
+    if not isinstance(extends.value, str):
+        raise UserError(f"{extends.place}: extends takes one name.\nGive one preset or one file.")
+    parent = _find_config(extends.value, path.parent, besides=path)
+    return [*_file_layers(parent, (*extended_by, path.resolve())), layer]
 
 
-def _with_hook_files(layer: Layer, folders: list[Path]) -> Layer:
-    """A hook that lies in one of these folders gets its whole path, so that it is found from anywhere."""
+def _with_hook_paths(layer: Settings, folders: list[Path]) -> Settings:
+    def locate(key: str, reference: str) -> str:
+        return _absolute_hook(reference, folders)
 
-    def located(key: str, value: Any) -> Any:
-        if isinstance(value, list):
-            return [located(key, item) for item in value]
-        if isinstance(value, dict):
-            return {name: located(name, item) for name, item in value.items()}
-        if key.rpartition(".")[2] not in ("transform", "collate") or not value or ":" not in value:
-            return value
-        home, _, function = value.rpartition(":")
-        name = os.path.expanduser(home) if home.endswith(".py") else home.replace(".", "/") + ".py"
-        file = next((folder / name for folder in folders if (folder / name).is_file()), None)
-        is_in_a_package = file and not home.endswith(".py") and (file.parent / "__init__.py").exists()
-        return f"{file.resolve()}:{function}" if file and not is_in_a_package else value
-
-    return {key: Setting(located(key, value), place) for key, (value, place) in layer.items()}
+    return {key: Setting(map_hooks(key, value, locate), place) for key, (value, place) in layer.items()}
 
 
-def _merge(settings: Layer, layer: Layer) -> None:
-    lengths = [key for key in _RIVALS if key in layer and layer[key].value is not None]
-    if len(lengths) > 1:
-        raise UserError(f"{layer['train.epochs'].place}: train.steps and train.epochs are both set.\nKeep one.")
-    settings |= layer
-    for key in lengths:
-        # Null rather than absent, so that it also hides a value in an earlier layer.
-        settings[_RIVALS[key]] = Setting(None, layer[key].place)
+def _absolute_hook(reference: str, folders: list[Path]) -> str:
+    """A hook whose file is in one of these folders gets its absolute path, so that it is found from anywhere."""
+    module, colon, function = reference.rpartition(":")
+    if not colon:
+        return reference
+    names_a_file = module.endswith(".py")
+    relative_path = os.path.expanduser(module) if names_a_file else module.replace(".", "/") + ".py"
+    for folder in folders:
+        file = folder / relative_path
+        if file.is_file():
+            is_in_a_package = not names_a_file and (file.parent / "__init__.py").exists()
+            return reference if is_in_a_package else f"{file.resolve()}:{function}"
+    return reference
 
 
-def _take_longest_bucket(settings: Layer) -> None:
-    buckets, place = settings["batch.buckets"]
-    if isinstance(buckets, list) and buckets and all(str(length).isdecimal() for length in buckets):
-        settings["batch.max_length"] = Setting(max(map(int, buckets)), place)
+def _merge(layers: Iterable[Settings]) -> Settings:
+    """Later layers win. Of train.steps and train.epochs, the one that is set last unsets the other."""
+    merged: Settings = {}
+    for layer in layers:
+        if _is_set(layer, "train.steps") and _is_set(layer, "train.epochs"):
+            raise UserError(f"{layer['train.epochs'].place}: train.steps and train.epochs are both set.\nKeep one.")
+        merged |= layer
+        for key, other in (("train.steps", "train.epochs"), ("train.epochs", "train.steps")):
+            if _is_set(layer, key):
+                # Null rather than absent, so that it also hides a value in an earlier layer.
+                merged[other] = Setting(None, layer[key].place)
+    return merged
 
 
-def _validate(settings: Layer) -> Config:
-    if settings.get("data.train", Setting(None, "")).value is None:
-        raise UserError("data.train is not set.\nName your text files, for example data.train=corpus.txt.")
-    try:
-        return Config.model_validate(nest({key: setting.value for key, setting in settings.items()}))
-    except ValidationError as error:
-        problems = error.errors()
-    raise UserError(_explain(problems, settings))
+def _is_set(settings: Settings, key: str) -> bool:
+    return key in settings and settings[key].value is not None
 
 
-def _explain(problems: list[Any], settings: Layer) -> str:
-    if ours := next((problem for problem in problems if problem["type"] == "value_error"), None):
-        return str(ours["ctx"]["error"])
-    key = ".".join(map(str, problems[0]["loc"][:2]))
-    problems = [problem for problem in problems if ".".join(map(str, problem["loc"][:2])) == key]
-    (value, place), name = settings[key], key
-    in_source = [
-        (part, p)
-        for p in problems
-        for a, part in pairwise(map(str, p["loc"]))
-        if a.endswith("Source") or "Source]" in a
-    ]
-    if in_source := [(part, p) for part, p in in_source if part.isidentifier() and part not in ("str", "Source")]:
-        part, problem = max(in_source, key=lambda item: item[1]["type"] == "extra_forbidden")
-        if problem["type"] == "extra_forbidden":
-            nearest = difflib.get_close_matches(part, Source.model_fields, n=1, cutoff=0)[0]
-            return f"{place}: unknown key {part} in a source of {key}.\nThe nearest known one is {nearest}."
-        if problem["type"] == "missing":
-            return f"{place}: a source of {key} has no path.\nWrite it as {{path: corpus.txt, ...}}."
-        problems, value, name = [p for other, p in in_source if other == part], problem["input"], f"{part} in {key}"
-    # A key with several forms gives one problem for each.
-    wanted = dict.fromkeys(
-        problem["msg"].removeprefix("Input should be ").split(", unable")[0].replace("valid tuple", "list")
-        for problem in problems
-    )
-    if key.endswith(("transform", "collate")):
-        wanted = dict.fromkeys(['"file.py:function"', '"module:function"'])
-    shown = "empty" if value is None else "a mapping" if isinstance(value, dict) else repr(value)
-    return f"{place}: {name} cannot be {shown}.\nExpected: {', or '.join(wanted)}."
+def _max_length_from_buckets(buckets: Setting) -> Settings:
+    lengths = buckets.value
+    if isinstance(lengths, list) and lengths and all(str(length).isdecimal() for length in lengths):
+        return {"batch.max_length": Setting(max(map(int, lengths)), buckets.place)}
+    return {}

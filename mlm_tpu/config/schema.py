@@ -1,60 +1,92 @@
-"""Every config key, with its type and default. docs/config.md says what each does."""
+"""Every config key, with its type, its default and the marks that say what it means. docs/config.md describes each."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from mlm_tpu.architectures import Arch, TokenizerKind
+from mlm_tpu.config.marks import Mark, NoEffect, OnResume, no_effect_unless_architecture
 from mlm_tpu.config.sources import DataConfig
 from mlm_tpu.config.values import BelowOne, Count, HookName, NonNegative, Positive, Section, Share, Size, Text
 
-Arch = Literal["bert", "roberta", "modernbert", "megatron-bert", "esm", "t5"]
-TokenizerKind = Literal["bpe", "wordpiece", "unigram"]
+
+def _is_tokenizer_trained(config: "Config") -> bool:
+    return not config.tokenizer.source and not config.model.init_from
+
+
+def _says_its_case(config: "Config") -> bool:
+    """Whether a loaded tokenizer says if it is cased. A vocab.txt does not."""
+    return not (config.tokenizer.source or "").endswith(".txt")
+
+
+def _concat_ignores_buckets(config: "Config") -> bool:
+    batch = config.batch
+    return batch.packing == "concat" and batch.buckets not in ("auto", (batch.max_length,))
+
+
+_NOT_WITH_SOURCE = NoEffect("tokenizer.source", lambda config: bool(config.tokenizer.source))
+_NOT_WITH_INIT_FROM = NoEffect("model.init_from", lambda config: bool(config.model.init_from))
+_NOT_WITH_ADAFACTOR = NoEffect("optimizer.name", lambda config: config.optimizer.name == "adafactor")
+_NOT_WITH_IMAGE = NoEffect("launch.image", lambda config: bool(config.launch.image))
+_ONLY_WITH_INIT_FROM = NoEffect("model.init_from", lambda config: not config.model.init_from)
+_ONLY_LOADED_TOKENIZER = NoEffect("tokenizer.source", _is_tokenizer_trained)
+_ONLY_POLYNOMIAL = NoEffect("optimizer.schedule", lambda config: config.optimizer.schedule != "polynomial")
+_ONLY_FINITE_SCHEDULE = NoEffect("optimizer.schedule", lambda config: not config.optimizer.schedule_has_an_end)
+_ONLY_MASKED_LM = no_effect_unless_architecture(lambda traits: traits.task == "masked_lm")
+_ONLY_SPAN_CORRUPTION = no_effect_unless_architecture(lambda traits: traits.task == "span_corruption")
+_ONLY_WITH_DECODER = no_effect_unless_architecture(lambda traits: traits.has_decoder)
+_ONLY_CONFIGURABLE_FFN = no_effect_unless_architecture(lambda traits: traits.ffn == "configurable")
+_ONLY_LOCAL_ATTENTION = no_effect_unless_architecture(lambda traits: traits.local_attention)
 
 
 class TokenizerConfig(Section):
-    source: Text | None = None
-    kind: TokenizerKind | None = None
-    vocab_size: Size = 32000
-    lowercase: bool | None = None
-    extra_ids: Count | None = None
-    add_missing: bool = False
+    source: Annotated[Text | None, OnResume.COMPARED_BY_CONTENT, Mark.FROM_LOADED_MODEL] = None
+    kind: Annotated[TokenizerKind | None, _NOT_WITH_SOURCE, _NOT_WITH_INIT_FROM] = None
+    vocab_size: Annotated[Size, _NOT_WITH_SOURCE, _NOT_WITH_INIT_FROM] = 32000
+    lowercase: Annotated[
+        bool | None,
+        NoEffect("tokenizer.source", lambda config: bool(config.tokenizer.source) and _says_its_case(config)),
+        NoEffect("model.init_from", lambda config: bool(config.model.init_from) and _says_its_case(config)),
+    ] = None
+    extra_ids: Annotated[Count | None, _ONLY_SPAN_CORRUPTION] = None
+    add_missing: Annotated[bool, _ONLY_LOADED_TOKENIZER] = False
 
 
 class ModelConfig(Section):
-    arch: Arch = "bert"
+    arch: Annotated[Arch, Mark.FROM_LOADED_MODEL] = "bert"
     init_from: Text | None = None
-    resize_vocab: bool = False
-    layers: Size = 12
-    decoder_layers: Size | None = None
-    width: Size = 768
-    heads: Size = 12
-    head_dim: Size | None = None
-    ffn: Size = 3072
+    resize_vocab: Annotated[bool, _ONLY_WITH_INIT_FROM] = False
+    layers: Annotated[Size, Mark.FROM_LOADED_MODEL] = 12
+    decoder_layers: Annotated[Size | None, Mark.FROM_LOADED_MODEL, _ONLY_WITH_DECODER] = None
+    width: Annotated[Size, Mark.FROM_LOADED_MODEL] = 768
+    heads: Annotated[Size, Mark.FROM_LOADED_MODEL] = 12
+    head_dim: Annotated[Size | None, Mark.FROM_LOADED_MODEL] = None
+    ffn: Annotated[Size, Mark.FROM_LOADED_MODEL] = 3072
     dropout: BelowOne = 0.0
     attention_dropout: BelowOne | None = None
-    feed_forward_proj: Literal["relu", "gated-gelu"] = "relu"
-    tie_word_embeddings: bool = True
-    local_attention: Annotated[Size, Field(ge=2)] = 128
-    global_attn_every_n_layers: Size = 3
-    attention: Literal["auto", "xla", "splash"] = "auto"
-    remat: Literal["auto", "none", "matmuls", "full"] = "auto"
-    scan: Literal["auto"] | bool = "auto"
+    feed_forward_proj: Annotated[Literal["relu", "gated-gelu"], Mark.FROM_LOADED_MODEL, _ONLY_CONFIGURABLE_FFN] = "relu"
+    tie_word_embeddings: Annotated[bool, Mark.FROM_LOADED_MODEL] = True
+    local_attention: Annotated[Size, Field(ge=2), Mark.FROM_LOADED_MODEL, _ONLY_LOCAL_ATTENTION] = 128
+    global_attn_every_n_layers: Annotated[Size, Mark.FROM_LOADED_MODEL, _ONLY_LOCAL_ATTENTION] = 3
+    attention: Annotated[Literal["auto", "xla", "splash"], OnResume.MAY_CHANGE] = "auto"
+    remat: Annotated[Literal["auto", "none", "matmuls", "full"], OnResume.MAY_CHANGE] = "auto"
+    scan: Annotated[Literal["auto"] | bool, OnResume.MAY_CHANGE] = "auto"
 
     @property
-    def attention_rate(self) -> float:
+    def attention_dropout_rate(self) -> float:
         return self.dropout if self.attention_dropout is None else self.attention_dropout
 
 
 class ObjectiveConfig(Section):
     rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
-    mask_replace_prob: Share = 0.8
-    random_replace_prob: Share = 0.1
-    whole_word: bool = False
-    mean_noise_span_length: Annotated[float, Field(ge=1)] = 3.0
-    collate: HookName | None = None
+    mask_replace_prob: Annotated[Share, _ONLY_MASKED_LM] = 0.8
+    random_replace_prob: Annotated[Share, _ONLY_MASKED_LM] = 0.1
+    whole_word: Annotated[bool, _ONLY_MASKED_LM] = False
+    mean_noise_span_length: Annotated[float, Field(ge=1), _ONLY_SPAN_CORRUPTION] = 3.0
+    collate: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST, OnResume.COMPARED_BY_CONTENT] = None
 
     @model_validator(mode="after")
-    def _shares_fit(self) -> Self:
+    def _check_probabilities(self) -> Self:
         if self.mask_replace_prob + self.random_replace_prob > 1 + 1e-9:
             raise ValueError(
                 f"objective.mask_replace_prob ({self.mask_replace_prob}) and objective.random_replace_prob "
@@ -65,13 +97,16 @@ class ObjectiveConfig(Section):
 
 class BatchConfig(Section):
     max_length: Annotated[Size, Field(ge=4)] = 512
-    buckets: Literal["auto"] | Annotated[tuple[Size, ...], Field(min_length=1)] = "auto"
+    buckets: Annotated[
+        Literal["auto"] | Annotated[tuple[Size, ...], Field(min_length=1)],
+        NoEffect("batch.packing", _concat_ignores_buckets),
+    ] = "auto"
     packing: Literal["segments", "none", "concat"] = "segments"
     tokens: Size = 65536
-    accumulate: Literal["auto"] | Size = "auto"
+    accumulate: Annotated[Literal["auto"] | Size, OnResume.MAY_CHANGE] = "auto"
 
     @model_validator(mode="after")
-    def _rows_fit(self) -> Self:
+    def _check_lengths(self) -> Self:
         if self.buckets != "auto" and max(self.buckets) != self.max_length:
             raise ValueError(
                 f"batch.buckets ends at {max(self.buckets)}, but batch.max_length is {self.max_length}.\n"
@@ -80,24 +115,28 @@ class BatchConfig(Section):
         if self.tokens < self.max_length:
             raise ValueError(
                 f"batch.tokens ({self.tokens}) does not hold one row of batch.max_length ({self.max_length}).\n"
-                "It counts slots, not rows: set it to rows x batch.max_length."
+                "It counts tokens with padding, not rows: set it to rows x batch.max_length."
             )
         return self
 
 
 class OptimizerConfig(Section):
-    name: Literal["auto", "adamw", "lamb", "adafactor", "muon"] = "auto"
+    name: Annotated[Literal["auto", "adamw", "lamb", "adafactor", "muon"], OnResume.DEFINES_RUN] = "auto"
     lr: NonNegative = 1e-4
     schedule: Literal["constant", "linear", "cosine", "polynomial", "rsqrt", "wsd"] = "linear"
     warmup_steps: Count | None = None
     decay_steps: Size | None = None
-    end_lr: NonNegative = 0.0
-    power: Positive = 1.0
+    end_lr: Annotated[NonNegative, _ONLY_FINITE_SCHEDULE] = 0.0
+    power: Annotated[Positive, _ONLY_POLYNOMIAL] = 1.0
     weight_decay: NonNegative = 0.01
-    b1: BelowOne = 0.9
-    b2: BelowOne = 0.999
-    eps: Positive = 1e-8
+    b1: Annotated[BelowOne, _NOT_WITH_ADAFACTOR] = 0.9
+    b2: Annotated[BelowOne, _NOT_WITH_ADAFACTOR] = 0.999
+    eps: Annotated[Positive, _NOT_WITH_ADAFACTOR] = 1e-8
     clip_norm: NonNegative | None = 1.0
+
+    @property
+    def schedule_has_an_end(self) -> bool:
+        return self.schedule not in ("constant", "rsqrt")
 
 
 class TrainConfig(Section):
@@ -115,7 +154,7 @@ class TrainConfig(Section):
     profile_steps: tuple[Size, Size] | None = None
 
     @model_validator(mode="after")
-    def _profile_runs_forwards(self) -> Self:
+    def _check_profile_steps(self) -> Self:
         if self.profile_steps and self.profile_steps[0] > self.profile_steps[1]:
             raise ValueError("train.profile_steps ends before it begins.\nGive the first and the last, as [10, 12].")
         return self
@@ -127,7 +166,7 @@ class MeshConfig(Section):
     pmap: bool = False
 
     @model_validator(mode="after")
-    def _pmap_copies(self) -> Self:
+    def _check_pmap(self) -> Self:
         if self.pmap and self.fsdp * self.tensor > 1:
             raise ValueError("mesh.pmap keeps whole weights on each device.\nRemove it, or mesh.fsdp and mesh.tensor.")
         return self
@@ -139,8 +178,9 @@ class ClusterConfig(Section):
     process_id: Count | None = None
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if [self.coordinator, self.processes, self.process_id].count(None) in (1, 2):
+    def _check_processes(self) -> Self:
+        is_set = [value is not None for value in (self.coordinator, self.processes, self.process_id)]
+        if any(is_set) and not all(is_set):
             raise ValueError(
                 "cluster.coordinator, cluster.processes and cluster.process_id go together.\n"
                 "Set all three, or none on a TPU pod."
@@ -148,6 +188,9 @@ class ClusterConfig(Section):
         if (self.process_id or 0) >= (self.processes or 1):
             raise ValueError(f"cluster.process_id is {self.process_id} of {self.processes}.\nCount processes from 0.")
         return self
+
+
+_VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class LaunchConfig(Section):
@@ -161,37 +204,40 @@ class LaunchConfig(Section):
     network: Text | None = None
     subnetwork: Text | None = None
     image: Text | None = None
-    packages: tuple[Text, ...] = ()
-    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field(default_factory=dict)
+    packages: Annotated[tuple[Text, ...], _NOT_WITH_IMAGE] = ()
+    env: Annotated[dict[_VariableName, str], Mark.NOT_STORED] = Field(default_factory=dict)  # It may hold secrets.
     retries: Count = 10
     keep: bool = False
 
     @model_validator(mode="after")
-    def _one_way(self) -> Self:
+    def _check_capacity_kind(self) -> Self:
         if self.spot and self.reserved:
             raise ValueError("launch.spot and launch.reserved are both set.\nKeep one.")
         return self
 
 
 class Config(Section):
-    output_dir: Text = "runs/default"
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    data: DataConfig
-    tokenizer: TokenizerConfig = TokenizerConfig()
-    model: ModelConfig = ModelConfig()
-    objective: ObjectiveConfig = ObjectiveConfig()
-    batch: BatchConfig = BatchConfig()
-    optimizer: OptimizerConfig = OptimizerConfig()
-    train: TrainConfig = TrainConfig()
-    mesh: MeshConfig = MeshConfig()
-    cluster: ClusterConfig = ClusterConfig()
-    launch: LaunchConfig = LaunchConfig()
+    output_dir: Annotated[Text, OnResume.MAY_CHANGE, Mark.PER_HOST] = "runs/default"
+    seed: Annotated[int, Field(ge=0, lt=2**32), OnResume.DEFINES_RUN] = 0
+    data: Annotated[DataConfig, OnResume.COMPARED_BY_CONTENT]
+    tokenizer: Annotated[TokenizerConfig, OnResume.DEFINES_MODEL] = TokenizerConfig()
+    model: Annotated[ModelConfig, OnResume.DEFINES_MODEL] = ModelConfig()
+    objective: Annotated[ObjectiveConfig, OnResume.DEFINES_RUN] = ObjectiveConfig()
+    batch: Annotated[BatchConfig, OnResume.DEFINES_RUN] = BatchConfig()
+    optimizer: Annotated[OptimizerConfig, OnResume.CHANGES_WITH_WARNING] = OptimizerConfig()
+    train: Annotated[TrainConfig, OnResume.MAY_CHANGE] = TrainConfig()
+    mesh: Annotated[MeshConfig, OnResume.MAY_CHANGE] = MeshConfig()
+    cluster: Annotated[ClusterConfig, OnResume.MAY_CHANGE, Mark.PER_HOST, Mark.NOT_STORED] = ClusterConfig()
+    launch: Annotated[LaunchConfig, OnResume.MAY_CHANGE, Mark.PER_HOST] = LaunchConfig()
 
     def flat(self, *, only_given: bool = False) -> dict[str, Any]:
         """The values under their dotted keys."""
         values: dict[str, Any] = {}
         for name, value in self.model_dump(mode="json", exclude_unset=only_given).items():
-            values |= {f"{name}.{key}": item for key, item in value.items()} if name in SECTIONS else {name: value}
+            if name in SECTIONS:
+                values |= {f"{name}.{key}": item for key, item in value.items()}
+            else:
+                values[name] = value
         return values
 
     def replace(self, values: dict[str, Any]) -> "Config":
@@ -204,15 +250,17 @@ SECTIONS: dict[str, type[Section]] = {
     for name, field in Config.model_fields.items()
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 }
-KEYS = [name for name in Config.model_fields if name not in SECTIONS] + [
-    f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields
-]
+KEYS = [name for name in Config.model_fields if name not in SECTIONS]
+KEYS += [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
 
 
 def nest(values: dict[str, Any]) -> dict[str, Any]:
     """Dotted keys as sections."""
     nested: dict[str, Any] = {}
-    for dotted, value in values.items():
-        section, _, key = dotted.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[key] = value
+    for dotted_key, value in values.items():
+        section, _, key = dotted_key.rpartition(".")
+        if section:
+            nested.setdefault(section, {})[key] = value
+        else:
+            nested[key] = value
     return nested

@@ -3,17 +3,30 @@
 import codecs
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_serializer, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_serializer, model_validator
 
+from mlm_tpu.config.marks import Mark, NoEffect, OnResume
 from mlm_tpu.config.values import BelowOne, Count, HookName, Positive, Section, Size, Text
 
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+SPLITS = ("train", "validation", "test")
+
+_ALIASES: dict[str | None, dict[str, Any]] = {
+    "header": {"true": 1, "false": 0},
+    "delimiter": {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "},
+}
+_NOT_WITH_VALIDATION_FILES = NoEffect("data.validation", lambda config: bool(config.data.validation))
+_NOT_WITH_CONCAT = NoEffect("batch.packing", lambda config: config.batch.packing == "concat")
+
 Column = Annotated[int | str, BeforeValidator(lambda value: int(value) if str(value).isdecimal() else value)]
 Format = Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "fasta"]
 
 
 class ReadingOptions(Section):
-    """None leaves a choice to the reader, or in a source to the `data` section."""
+    """None leaves a choice to the reader, or in a source to the `data` section.
+
+    A corpus's fingerprint holds the names and values of those that are not None. So a new option must default to None,
+    and none may be renamed, or stored runs would find that their data has changed.
+    """
 
     format: Format | None = None
     unit: Literal["line", "paragraph", "file"] | None = None
@@ -23,27 +36,33 @@ class ReadingOptions(Section):
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
     encoding: Text | None = None
     on_error: Literal["stop", "skip"] | None = None
-    transform: HookName | None = None
+    transform: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST] = None
     max_records: Size | None = None
-    holdout_by: Text | None = None
+    holdout_by: Annotated[Text | None, _NOT_WITH_VALIDATION_FILES] = None
 
     @field_validator("format", "header", "delimiter", "encoding", mode="before")
     @classmethod
-    def _other_spellings(cls, value: Any, about: Any) -> Any:
-        spellings = {"header": {"true": 1, "false": 0}, "delimiter": _DELIMITER_NAMES}.get(about.field_name, {})
-        return {"auto": None, **spellings}.get(value.lower(), value) if isinstance(value, str) else value  # type: ignore[dict-item]
+    def _replace_alias(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return value
+        if value.lower() == "auto":
+            return None
+        return _ALIASES.get(info.field_name, {}).get(value.lower(), value)
 
     @field_validator("encoding")
     @classmethod
-    def _known_encoding(cls, name: str | None) -> str | None:
+    def _canonical_encoding(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
         try:
-            return name and "".encode(name).decode(name) + codecs.lookup(name).name
+            "".encode(name)  # Refuses codecs that are not for text, such as base64.
         except LookupError:
             raise ValueError(f"data.encoding: {name} is unknown.\nUse a name such as utf-8 or cp1252.") from None
+        return codecs.lookup(name).name
 
     @property
     def columns(self) -> tuple[int | str, ...]:
-        return self.column if isinstance(self.column, tuple) else () if self.column is None else (self.column,)
+        return _as_tuple(self.column)
 
     @property
     def group_column(self) -> str | None:
@@ -59,7 +78,7 @@ class Source(ReadingOptions):
 
     @property
     def paths(self) -> tuple[str, ...]:
-        return (self.path,) if isinstance(self.path, str) else self.path
+        return _as_tuple(self.path)
 
     @model_serializer(mode="wrap")
     def _without_nulls(self, serialize: Any) -> Any:
@@ -70,32 +89,36 @@ Sources = Text | Source | Annotated[tuple[Text | Source, ...], Field(min_length=
 
 
 class DataConfig(ReadingOptions):
-    train: Sources
-    validation: Sources | None = None
-    test: Sources | None = None
-    holdout: BelowOne = 0.01
-    overlong: Literal["auto", "split", "crop", "truncate"] = "auto"
-    deduplicate: bool = False
-    temperature: Positive | None = None
-    cache_dir: Text | None = None
+    train: Annotated[Sources, Mark.PER_HOST]
+    validation: Annotated[Sources | None, Mark.PER_HOST] = None
+    test: Annotated[Sources | None, Mark.PER_HOST, OnResume.MAY_CHANGE] = None
+    holdout: Annotated[BelowOne, OnResume.DEFINES_RUN, _NOT_WITH_VALIDATION_FILES] = 0.01
+    overlong: Annotated[Literal["auto", "split", "crop", "truncate"], OnResume.DEFINES_RUN, _NOT_WITH_CONCAT] = "auto"
+    deduplicate: Annotated[bool, OnResume.DEFINES_RUN] = False
+    temperature: Annotated[Positive | None, OnResume.DEFINES_RUN] = None
+    cache_dir: Annotated[Text | None, Mark.PER_HOST, OnResume.MAY_CHANGE] = None
 
     def sources(self, split: str) -> list[Source]:
-        """A plain list of paths is one source, unless a temperature is to weigh them."""
-        given = getattr(self, split)
-        items = given if isinstance(given, tuple) else () if given is None else (given,)
-        if items and all(isinstance(item, str) for item in items) and not (self.temperature and split == "train"):
+        """A split's sources. A plain list of paths is one source, unless a temperature is to weigh them."""
+        items = _as_tuple(getattr(self, split))
+        only_paths = all(isinstance(item, str) for item in items)
+        has_temperature = self.temperature and split == "train"
+        if items and only_paths and not has_temperature:
             return [Source(path=items)]
         return [Source(path=item) if isinstance(item, str) else item for item in items]
 
     def options(self, source: Source, split: str) -> ReadingOptions:
-        inherited = {key: getattr(self, key) for key in ReadingOptions.model_fields}
+        """A source's reading options: its own, and else this section's."""
+        options = {key: getattr(self, key) for key in ReadingOptions.model_fields}
         if split != "train":
-            inherited |= {"max_records": None, "holdout_by": None}
-        own = {key: value for key in inherited if (value := getattr(source, key)) is not None}
-        return ReadingOptions(**inherited | own)
+            options |= {"max_records": None, "holdout_by": None}
+        for key in options:
+            if getattr(source, key) is not None:
+                options[key] = getattr(source, key)
+        return ReadingOptions(**options)
 
     @model_validator(mode="after")
-    def _weights_are_complete(self) -> Self:
+    def _check_weights(self) -> Self:
         weights = [source.weight for source in self.sources("train")]
         if any(weights) and not all(weights):
             raise ValueError("Only some sources of data.train have a weight.\nGive one to each, or to none.")
@@ -106,3 +129,9 @@ class DataConfig(ReadingOptions):
             if any(source.weight for source in self.sources(split)):
                 raise ValueError(f"A weight would have no effect in data.{split}, which is scored whole.\nRemove it.")
         return self
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    return value if isinstance(value, tuple) else (value,)

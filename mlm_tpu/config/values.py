@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
-def _spell_out(value: Any) -> Any:
+def _parse_scientific(value: Any) -> Any:
     """Let `1e5` stand for a whole number."""
     is_scientific = isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d{1,2}", value)
     return Decimal(value) if is_scientific else value
 
 
-Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_spell_out)]
-Size = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(_spell_out)]
+Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_parse_scientific)]
+Size = Annotated[int, Field(gt=0, lt=2**31), BeforeValidator(_parse_scientific)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]

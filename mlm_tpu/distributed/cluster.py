@@ -18,14 +18,15 @@ from mlm_tpu.config.schema import ClusterConfig
 from mlm_tpu.errors import UserError, explain, first_line
 
 HEARTBEAT_SECONDS = 30  # A host that is silent for this long ends the others.
-_QUIET_MS, _LEAVING_MS = 2_000, 10_000
+_POLL_MS = 2_000
+_LEAVING_MS = 10_000
 
 T = TypeVar("T")
 _rounds = count()
 
 
 def join(settings: ClusterConfig) -> None:
-    """Before anything asks JAX for its devices."""
+    """Join the other hosts, if there are any. Call it before anything asks JAX for its devices."""
     if jax.distributed.is_initialized():
         return
     if settings.coordinator:
@@ -38,11 +39,15 @@ def join(settings: ClusterConfig) -> None:
 
 def on_a_pod() -> bool:
     """Whether this may be one host of several. Without a TPU chip the answer is no, and no cloud service is asked."""
-    if os.environ.get("JAX_PLATFORMS") == "cpu" or not hardware_utils.num_available_tpu_chips_and_device_id()[0]:
+    if os.environ.get("JAX_PLATFORMS") == "cpu":
+        return False
+    chips, _ = hardware_utils.num_available_tpu_chips_and_device_id()
+    if not chips:
         return False
     if "MEGASCALE_COORDINATOR_ADDRESS" in os.environ:
         return True
-    if workers := os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES"):
+    workers = os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES")
+    if workers:
         return "," in workers
     return "TPU_SKIP_MDS_QUERY" not in os.environ
 
@@ -57,12 +62,26 @@ def gather(work: Callable[[], T], waiting_for: str = "the other hosts") -> list[
 
 
 def on_leader(work: Callable[[], T], waiting_for: str = "the first host") -> T:
-    """The first host works, and the others wait for its result for as long as it lives."""
-    return _exchange(work, range(1), waiting_for)[0]
+    """The first host's result, which must suit JSON. The others wait for it for as long as that host lives."""
+    [result] = _exchange(work, range(1), waiting_for)
+    return result
+
+
+def leader_first(work: Callable[[], T], waiting_for: str) -> T:
+    """This host's own result, of any type. The others begin once the first has ended, and so find what it cached."""
+    results: list[T] = []
+
+    def work_once() -> None:
+        if not results:
+            results.append(work())
+
+    on_leader(work_once, waiting_for)
+    gather(work_once)
+    return results[0]
 
 
 def leave(status: int) -> None:
-    """After a failure. If the others have not failed too, end at once: JAX's own exit would wait for them."""
+    """After a failure. If the others have not failed too, exit at once: JAX's own exit would wait for them."""
     if jax.distributed.is_initialized():
         try:
             _client().wait_at_barrier("mlm_tpu/leaving", _LEAVING_MS)
@@ -88,9 +107,11 @@ def _initialize(settings: ClusterConfig, detection: str | None) -> None:
 
 
 def _exchange(work: Callable[[], T], workers: range, waiting_for: str) -> list[T]:
+    """Through JAX's key-value store. A collective would time out, and a wait here can last hours."""
     if jax.process_count() == 1:
         return [work()]
-    prefix, host = f"mlm_tpu/{next(_rounds)}", jax.process_index()
+    prefix = f"mlm_tpu/{next(_rounds)}"
+    host = jax.process_index()
     if host in workers:
         try:
             outcome: dict[str, Any] = {"result": work()}
@@ -105,17 +126,17 @@ def _exchange(work: Callable[[], T], workers: range, waiting_for: str) -> list[T
 
 
 def _await(key: str, waiting_for: str) -> str:
-    if value := _poll(key):
-        return value
-    with console.progress_bar(f"Waiting for {waiting_for}"):
-        while not (value := _poll(key)):
-            pass
+    value = _poll(key)
+    if value is None:
+        with console.progress_bar(f"Waiting for {waiting_for}"):
+            while value is None:
+                value = _poll(key)
     return value
 
 
 def _poll(key: str) -> str | None:
     try:
-        return _client().blocking_key_value_get(key, _QUIET_MS)
+        return _client().blocking_key_value_get(key, _POLL_MS)
     except jax.errors.JaxRuntimeError as error:
         if "DEADLINE_EXCEEDED" not in str(error):
             raise

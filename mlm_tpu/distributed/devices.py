@@ -9,7 +9,11 @@ from jax.experimental.compilation_cache import compilation_cache
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.storage import Location
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+# glibc's mallopt options
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
+
 _REMEDIES = {
     "tpu": 'Install the tpu extra (pip install ".[tpu]") on a TPU VM, or choose a TPU runtime in Colab.',
     "gpu": "Install a CUDA build of jax on a machine with a GPU.",
@@ -17,7 +21,7 @@ _REMEDIES = {
 }
 
 
-def require(wanted: str) -> None:
+def require_platform(wanted: str) -> None:
     """JAX falls back to the CPU in silence, so a config that names its platform is held to it."""
     try:
         found = jax.default_backend()
@@ -38,8 +42,9 @@ def keep_freed_memory() -> None:
     """On the CPU, XLA frees a step's temporaries, and glibc would return them to be faulted in again page by page."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            mallopt(option, value)
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def describe() -> str:
@@ -47,8 +52,8 @@ def describe() -> str:
     return f"{jax.device_count()} x {jax.devices()[0].device_kind}{hosts}"
 
 
-def keep_programs(folder: Location) -> None:
-    """Compiled programs are kept for the next start, unless the user has told JAX where to keep them."""
+def enable_compilation_cache(folder: Location) -> None:
+    """Keep compiled programs in `folder` for the next start, unless the user has told JAX another place."""
     if jax.default_backend() == "cpu" and jax.process_count() > 1:
         # With jax 0.12, CPU processes that start from a warm cache wait for one another for ever in the first step.
         jax.config.update("jax_enable_compilation_cache", False)

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C, turned into a request to save and stop at the same step on every host."""
+"""Preemption: SIGTERM and Ctrl-C, turned into a request to save and stop at the same step on every host."""
 
 import os
 import signal
@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import NoReturn
 
 import jax
 from jax.experimental import multihost_utils
@@ -15,7 +16,7 @@ from mlm_tpu.errors import Interrupted
 
 
 @contextmanager
-def stopping_at_once() -> Iterator[None]:
+def stop_at_once_on_sigterm() -> Iterator[None]:
     """Outside the loop there is no progress to save, so SIGTERM need not wait for a step."""
 
     def stop(number: int, frame: FrameType | None) -> None:
@@ -31,22 +32,22 @@ class StopRequest:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        with _handling(self._note, signal.SIGTERM), _handling(self._note, signal.SIGINT):
+        with _handling(self._on_signal, signal.SIGTERM), _handling(self._on_signal, signal.SIGINT):
             yield
 
     def is_due(self, step: int) -> bool:
-        """To be asked at every step."""
+        """Whether to stop after this step. Every host must ask at every step."""
         if jax.distributed.is_initialized():
             return multihost_utils.reached_preemption_sync_point(step)
         return self._signal is not None
 
-    def stop(self, message: str) -> None:
+    def stop(self, message: str) -> NoReturn:
         if self._signal == signal.SIGINT:
-            console.say(f"{message} Run the same command to carry on.")
+            console.say(f"{message} Run the same command to resume.")
             raise KeyboardInterrupt
         raise Interrupted(message)
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._signal == number == signal.SIGINT:
             raise KeyboardInterrupt  # Pressed twice: the user will not wait.
         self._signal = number
@@ -57,12 +58,12 @@ class StopRequest:
 @contextmanager
 def _handling(handler: Callable[[int, FrameType | None], None], number: int) -> Iterator[None]:
     # In a cluster SIGTERM is JAX's, and a handler of ours would silently replace its own.
-    is_taken = number == signal.SIGTERM and jax.distributed.is_initialized()
-    if is_taken or threading.current_thread() is not threading.main_thread():
+    is_handled_by_jax = number == signal.SIGTERM and jax.distributed.is_initialized()
+    if is_handled_by_jax or threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(number, handler)
+    previous = signal.signal(number, handler)
     try:
         yield
     finally:
-        signal.signal(number, signal.SIG_DFL if before is None else before)
+        signal.signal(number, signal.SIG_DFL if previous is None else previous)

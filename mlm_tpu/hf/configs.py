@@ -1,133 +1,207 @@
 """A model's spec to and from Hugging Face's config.json."""
 
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
-from mlm_tpu.config.schema import Arch, ModelConfig
+from mlm_tpu.architectures import ARCHITECTURES, Arch
+from mlm_tpu.config.schema import ModelConfig
 from mlm_tpu.errors import UserError
-from mlm_tpu.models.layers import ACTIVATIONS
-from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.models.spec import Activation, ModelSpec
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
-# Their model type: our architecture, and their class.
-MODEL_TYPES: dict[str, tuple[Arch, str]] = {
-    "bert": ("bert", "BertForMaskedLM"),
-    "roberta": ("roberta", "RobertaForMaskedLM"),
-    "xlm-roberta": ("roberta", "XLMRobertaForMaskedLM"),
-    "modernbert": ("modernbert", "ModernBertForMaskedLM"),
-    "megatron-bert": ("megatron-bert", "MegatronBertForMaskedLM"),
-    "esm": ("esm", "EsmForMaskedLM"),
-    "t5": ("t5", "T5ForConditionalGeneration"),
-    "mt5": ("t5", "MT5ForConditionalGeneration"),
+HfConfig = dict[str, Any]
+
+
+class ModelType(NamedTuple):
+    arch: Arch
+    pretraining_class: str
+
+
+MODEL_TYPES = {
+    "bert": ModelType("bert", "BertForMaskedLM"),
+    "roberta": ModelType("roberta", "RobertaForMaskedLM"),
+    "xlm-roberta": ModelType("roberta", "XLMRobertaForMaskedLM"),
+    "modernbert": ModelType("modernbert", "ModernBertForMaskedLM"),
+    "megatron-bert": ModelType("megatron-bert", "MegatronBertForMaskedLM"),
+    "esm": ModelType("esm", "EsmForMaskedLM"),
+    "t5": ModelType("t5", "T5ForConditionalGeneration"),
+    "mt5": ModelType("t5", "MT5ForConditionalGeneration"),
 }
 
-# Our field: their key.
-_ENCODER = {"layers": "num_hidden_layers", "width": "hidden_size", "heads": "num_attention_heads"}
-_ENCODER |= {"ffn": "intermediate_size"}
-_BERT = _ENCODER | {"activation": "hidden_act", "norm_eps": "layer_norm_eps", "token_types": "type_vocab_size"}
-_FIELDS: dict[Arch, dict[str, str]] = {
+
+class _ConfigTable(NamedTuple):
+    spec_fields: dict[str, str]  # their key: our spec's field
+    fixed: HfConfig  # their options that we have in one form only
+    dropout: tuple[str, ...]  # their keys for model.dropout
+    attention_dropout: tuple[str, ...]
+
+
+_ENCODER_SIZES = {
+    "num_hidden_layers": "layers",
+    "hidden_size": "width",
+    "num_attention_heads": "heads",
+    "intermediate_size": "ffn",
+}
+_BERT = _ConfigTable(
+    spec_fields={
+        **_ENCODER_SIZES,
+        "hidden_act": "activation",
+        "layer_norm_eps": "norm_eps",
+        "type_vocab_size": "token_types",
+    },
+    fixed={"position_embedding_type": "absolute", "is_decoder": False},
+    dropout=("hidden_dropout_prob",),
+    attention_dropout=("attention_probs_dropout_prob",),
+)
+_TABLES: dict[Arch, _ConfigTable] = {
     "bert": _BERT,
     "roberta": _BERT,
     "megatron-bert": _BERT,
-    "esm": _ENCODER | {"norm_eps": "layer_norm_eps"},
-    "modernbert": _ENCODER
-    | {"activation": "hidden_activation", "norm_eps": "norm_eps", "local_attention": "local_attention"},
-    "t5": {
-        "layers": "num_layers",
-        "decoder_layers": "num_decoder_layers",
-        "width": "d_model",
-        "heads": "num_heads",
-        "head_dim": "d_kv",
-        "ffn": "d_ff",
-        "activation": "dense_act_fn",
-        "gated": "is_gated_act",
-        "norm_eps": "layer_norm_epsilon",
-        "relative_buckets": "relative_attention_num_buckets",
-        "relative_max_distance": "relative_attention_max_distance",
-    },
-}
-# Their options that we have in one form only.
-_CLASSIC = {"position_embedding_type": "absolute", "is_decoder": False}
-_FIXED: dict[Arch, dict[str, Any]] = {
-    "bert": _CLASSIC,
-    "roberta": _CLASSIC,
-    "megatron-bert": _CLASSIC,
-    "esm": {"position_embedding_type": "rotary", "emb_layer_norm_before": False, "is_folding_model": False},
-    "modernbert": dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False)
-    | {"decoder_bias": True},
-    "t5": {},
-}
-_CLASSIC_DROPOUT = {"hidden_dropout_prob": "dropout", "attention_probs_dropout_prob": "attention_rate"}
-_DROPOUT: dict[Arch, dict[str, str]] = {
-    "bert": _CLASSIC_DROPOUT,
-    "roberta": _CLASSIC_DROPOUT,
-    "megatron-bert": _CLASSIC_DROPOUT,
-    "esm": _CLASSIC_DROPOUT,
-    "modernbert": {"attention_dropout": "attention_rate", "embedding_dropout": "dropout", "mlp_dropout": "dropout"},
-    "t5": {"dropout_rate": "dropout"},
+    "esm": _BERT._replace(
+        spec_fields={**_ENCODER_SIZES, "layer_norm_eps": "norm_eps"},
+        fixed={"position_embedding_type": "rotary", "emb_layer_norm_before": False, "is_folding_model": False},
+    ),
+    "modernbert": _ConfigTable(
+        spec_fields={
+            **_ENCODER_SIZES,
+            "hidden_activation": "activation",
+            "norm_eps": "norm_eps",
+            "local_attention": "local_attention",
+        },
+        fixed={
+            "attention_bias": False,
+            "mlp_bias": False,
+            "norm_bias": False,
+            "classifier_bias": False,
+            "decoder_bias": True,
+        },
+        dropout=("embedding_dropout", "mlp_dropout"),
+        attention_dropout=("attention_dropout",),
+    ),
+    "t5": _ConfigTable(
+        spec_fields={
+            "num_layers": "layers",
+            "num_decoder_layers": "decoder_layers",
+            "d_model": "width",
+            "num_heads": "heads",
+            "d_kv": "head_dim",
+            "d_ff": "ffn",
+            "dense_act_fn": "activation",
+            "is_gated_act": "gated",
+            "layer_norm_epsilon": "norm_eps",
+            "relative_attention_num_buckets": "relative_buckets",
+            "relative_attention_max_distance": "relative_max_distance",
+        },
+        fixed={},
+        dropout=("dropout_rate",),
+        attention_dropout=(),
+    ),
 }
 
 
-def to_hf_config(spec: ModelSpec, tokenizer: Tokenizer, settings: ModelConfig) -> dict[str, Any]:
-    """In the spelling that both Transformers 4 and 5 read."""
-    config: dict[str, Any] = {
-        "architectures": [MODEL_TYPES[spec.model_type][1]],
+def to_hf_config(spec: ModelSpec, tokenizer: Tokenizer, settings: ModelConfig) -> HfConfig:
+    """The content of config.json, in the spelling that both Transformers 4 and 5 read."""
+    table = _TABLES[spec.arch]
+    return {
+        "architectures": [MODEL_TYPES[spec.model_type].pretraining_class],
         "model_type": spec.model_type,
         "vocab_size": spec.vocab_size,
         "pad_token_id": spec.pad_id,
         # For T5, both versions also take from this whether to scale the decoder's output.
         "tie_word_embeddings": spec.tied,
-        **{theirs: getattr(spec, ours) for ours, theirs in _FIELDS[spec.arch].items()},
-        **_FIXED[spec.arch],
-        **{theirs: getattr(settings, ours) for theirs, ours in _DROPOUT[spec.arch].items()},
+        **{key: getattr(spec, field) for key, field in table.spec_fields.items()},
+        **table.fixed,
+        **dict.fromkeys(table.dropout, settings.dropout),
+        **dict.fromkeys(table.attention_dropout, settings.attention_dropout_rate),
+        **(_t5_keys(spec, tokenizer) if spec.arch == "t5" else _encoder_keys(spec, tokenizer)),
     }
-    if spec.arch == "t5":
-        projection = f"gated-{spec.activation.replace('gelu_new', 'gelu')}" if spec.gated else spec.activation
-        config |= {"feed_forward_proj": projection, "decoder_start_token_id": spec.pad_id}
-        return config | {"eos_token_id": tokenizer.special_token_id("eos_token"), "is_encoder_decoder": True}
-    first, last = tokenizer.special_token_id("cls_token"), tokenizer.special_token_id("sep_token")
-    config |= {"max_position_embeddings": spec.first_position + spec.max_length}
-    config |= {"bos_token_id": first, "eos_token_id": last}
-    if spec.arch == "esm":
-        config |= {
-            "mask_token_id": tokenizer.special_token_id("mask_token"),
-            "token_dropout": spec.dropped_id is not None,
-        }
-        config |= {"rope_theta": spec.global_rope_theta}
-    if spec.arch == "modernbert":
-        config |= {"cls_token_id": first, "sep_token_id": last, "classifier_activation": spec.activation}
-        config |= {"global_attn_every_n_layers": spec.global_every}
-        config |= {"global_rope_theta": spec.global_rope_theta, "local_rope_theta": spec.local_rope_theta}
-    return config
 
 
-def from_hf_config(config: dict[str, Any], *, tied: bool) -> ModelSpec:
+def from_hf_config(config: HfConfig, *, tied: bool) -> ModelSpec:
     """`config` is as Transformers 5 completes it."""
-    arch = MODEL_TYPES[config["model_type"]][0]
-    fields = {ours: config[theirs] for ours, theirs in _FIELDS[arch].items()}
-    for key, supported in _FIXED[arch].items():
+    arch = MODEL_TYPES[config["model_type"]].arch
+    table = _TABLES[arch]
+    for key, supported in table.fixed.items():
         _require(config.get(key) in (supported, None), f"{key}={config.get(key)}")
-    _require(fields.get("activation", "gelu") in ACTIVATIONS, f"the activation {fields.get('activation')}")
+    fields = {field: config[key] for key, field in table.spec_fields.items()}
+    _require(fields.get("activation", "gelu") in get_args(Activation), f"the activation {fields.get('activation')}")
+
     pad_id = config["pad_token_id"] or 0
     if arch != "t5":
+        first_position = pad_id + 1 if ARCHITECTURES[arch].positions_follow_pad_id else 0
         fields["head_dim"] = fields["width"] // fields["heads"]
-        fields["max_length"] = config["max_position_embeddings"] - (pad_id + 1 if arch in ("roberta", "esm") else 0)
+        fields["max_length"] = config["max_position_embeddings"] - first_position
     if arch == "esm":
-        fields["dropped_id"] = config["mask_token_id"] if config["token_dropout"] else None
-        fields["global_rope_theta"] = config.get("rope_theta") or config.get("rope_parameters", {}).get(
-            "rope_theta", 1e4
-        )
+        fields |= _esm_fields(config)
     if arch == "modernbert":
-        is_global = [kind == "full_attention" for kind in config["layer_types"]]
-        every = config.get("global_attn_every_n_layers") or [*is_global, True].index(True, 1)
-        _require(is_global == [number % every == 0 for number in range(len(is_global))], "irregular layer_types")
-        _require(config["classifier_activation"] == fields["activation"], "two different activations")
-        fields |= {"gated": True, "global_every": every}
-        for ours, theirs in (("global_rope_theta", "full_attention"), ("local_rope_theta", "sliding_attention")):
-            _require(config["rope_parameters"][theirs]["rope_type"] == "default", "scaled rotary positions")
-            fields[ours] = config["rope_parameters"][theirs]["rope_theta"]
-    return ModelSpec(arch, config["model_type"], config["vocab_size"], pad_id, tied=tied, **fields)
+        fields |= _modernbert_fields(config)
+    return ModelSpec(
+        arch=arch, model_type=config["model_type"], vocab_size=config["vocab_size"], pad_id=pad_id, tied=tied, **fields
+    )
 
 
-def _require(supported: bool, feature: str) -> None:
-    if not supported:
+def _t5_keys(spec: ModelSpec, tokenizer: Tokenizer) -> HfConfig:
+    gated_name = f"gated-{spec.activation.replace('gelu_new', 'gelu')}"
+    return {
+        "feed_forward_proj": gated_name if spec.gated else spec.activation,
+        "decoder_start_token_id": spec.pad_id,
+        "eos_token_id": tokenizer.special_token_id("eos_token"),
+        "is_encoder_decoder": True,
+    }
+
+
+def _encoder_keys(spec: ModelSpec, tokenizer: Tokenizer) -> HfConfig:
+    cls_id = tokenizer.special_token_id("cls_token")
+    sep_id = tokenizer.special_token_id("sep_token")
+    keys: HfConfig = {
+        "max_position_embeddings": spec.first_position + spec.max_length,
+        "bos_token_id": cls_id,
+        "eos_token_id": sep_id,
+    }
+    if spec.arch == "esm":
+        keys |= {
+            "mask_token_id": tokenizer.special_token_id("mask_token"),
+            "token_dropout": spec.token_dropout_id is not None,
+            "rope_theta": spec.global_rope_theta,
+        }
+    if spec.arch == "modernbert":
+        keys |= {
+            "cls_token_id": cls_id,
+            "sep_token_id": sep_id,
+            "classifier_activation": spec.activation,
+            "global_attn_every_n_layers": spec.global_every,
+            "global_rope_theta": spec.global_rope_theta,
+            "local_rope_theta": spec.local_rope_theta,
+        }
+    return keys
+
+
+def _esm_fields(config: HfConfig) -> dict[str, Any]:
+    default_theta = ARCHITECTURES["esm"].rope_theta
+    theta = config.get("rope_theta") or config.get("rope_parameters", {}).get("rope_theta", default_theta)
+    return {
+        "token_dropout_id": config["mask_token_id"] if config["token_dropout"] else None,
+        "global_rope_theta": theta,
+    }
+
+
+def _modernbert_fields(config: HfConfig) -> dict[str, Any]:
+    is_global = [layer_type == "full_attention" for layer_type in config["layer_types"]]
+    second_global_layer = [*is_global, True].index(True, 1)
+    global_every = config.get("global_attn_every_n_layers") or second_global_layer
+    _require(is_global == [layer % global_every == 0 for layer in range(len(is_global))], "irregular layer_types")
+    _require(config["classifier_activation"] == config["hidden_activation"], "two different activations")
+
+    global_rope = config["rope_parameters"]["full_attention"]
+    local_rope = config["rope_parameters"]["sliding_attention"]
+    _require(global_rope["rope_type"] == local_rope["rope_type"] == "default", "scaled rotary positions")
+    return {
+        "gated": True,
+        "global_every": global_every,
+        "global_rope_theta": global_rope["rope_theta"],
+        "local_rope_theta": local_rope["rope_theta"],
+    }
+
+
+def _require(is_supported: bool, feature: str) -> None:
+    if not is_supported:
         raise UserError(f"The model has {feature}, which is not supported.\nUse another model.")

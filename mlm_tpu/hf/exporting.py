@@ -5,7 +5,7 @@ from safetensors.numpy import save_file
 from mlm_tpu import storage
 from mlm_tpu.config.schema import Config
 from mlm_tpu.hf.configs import to_hf_config
-from mlm_tpu.hf.weight_names import to_hf
+from mlm_tpu.hf.converting import to_hf
 from mlm_tpu.models.network import Network, Weights
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tokenization.tokenizer import Tokenizer
@@ -18,7 +18,7 @@ library_name: transformers
 
 # {model_type}, {parameters:,} parameters
 
-Pretrained with mlm-tpu by {objective}{origin}, for {step:,} steps of {tokens:,} slots.{loss}
+Pretrained with mlm-tpu by {objective}{origin}, for {step:,} steps of {tokens:,} tokens with padding.{loss}
 
 ```python
 from transformers import {loader}, AutoTokenizer
@@ -27,6 +27,14 @@ tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
 model = {loader}.from_pretrained("path/to/this/folder")
 ```
 """
+_CARD_FIELDS = {
+    "masked_lm": {
+        "pipeline": "pipeline_tag: fill-mask\n",
+        "objective": "masked language modelling",
+        "loader": "AutoModelForMaskedLM",
+    },
+    "span_corruption": {"pipeline": "", "objective": "span corruption", "loader": "AutoModelForSeq2SeqLM"},
+}
 
 
 def write_model(
@@ -39,21 +47,23 @@ def write_model(
     validation_loss: float | None,
 ) -> None:
     network = Network(spec)
-    is_t5 = spec.arch == "t5"
-    card = _CARD.format(
-        pipeline="" if is_t5 else "pipeline_tag: fill-mask\n",
-        model_type=spec.model_type,
-        parameters=network.parameters,
-        objective="span corruption" if is_t5 else "masked language modelling",
-        origin=", from an earlier model" if config.model.init_from else "",
-        step=step,
-        tokens=config.batch.tokens,
-        loss="" if validation_loss is None else f"\nIts validation loss is {validation_loss:.4f} nats a target.",
-        loader="AutoModelForSeq2SeqLM" if is_t5 else "AutoModelForMaskedLM",
-    )
-    inputs = ["input_ids", *["token_type_ids"] * (spec.token_types > 1), "attention_mask"]
+    has_token_types = spec.token_types > 1
+    input_names = ["input_ids", *(["token_type_ids"] if has_token_types else []), "attention_mask"]
+    max_length = spec.max_length or config.batch.max_length
     with storage.staged(target) as folder:
         save_file(to_hf(network, weights), folder / "model.safetensors", metadata={"format": "pt"})
         storage.write_json(folder / "config.json", to_hf_config(spec, tokenizer, config.model))
-        storage.write_text(folder / "README.md", card)
-        tokenizer.save(folder, model_max_length=spec.max_length or config.batch.max_length, model_input_names=inputs)
+        storage.write_text(folder / "README.md", _model_card(network, config, step, validation_loss))
+        tokenizer.save(folder, model_max_length=max_length, model_input_names=input_names)
+
+
+def _model_card(network: Network, config: Config, step: int, validation_loss: float | None) -> str:
+    return _CARD.format(
+        model_type=network.spec.model_type,
+        parameters=network.count_parameters(),
+        origin=", from an earlier model" if config.model.init_from else "",
+        step=step,
+        tokens=config.batch.tokens,
+        loss="" if validation_loss is None else f"\nIts validation loss is {validation_loss:.4f} nats per target.",
+        **_CARD_FIELDS[network.spec.traits.task],
+    )

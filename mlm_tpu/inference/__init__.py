@@ -1,1 +1,1 @@
-"""Using a model: filling blanks, embedding and scoring."""
+"""Using a trained model: filling masks, embedding and scoring."""

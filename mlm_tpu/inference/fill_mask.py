@@ -29,7 +29,7 @@ def encode_with_masks(text: str, tokenizer: Tokenizer, mask_ids: list[int]) -> l
     if not after_masks:
         raise UserError(f"The text has no mask to fill.\nWrite {masks[0]} where one should be.")
     if len(after_masks) > len(masks):
-        raise UserError(f"The text has {len(after_masks)} masks, and the model takes {len(masks)}.\nFill some yourself.")
+        raise UserError(f"The text has {len(after_masks)} masks, and the model takes {len(masks)}.\nRemove some.")
     rest = "".join(mask + after for mask, after in zip(masks, after_masks, strict=False))
     return tokenizer.backend.encode(start + rest).ids
 
@@ -83,4 +83,6 @@ def _likeliest_tokens(log_probabilities: np.ndarray, tokenizer: Tokenizer, top_k
 
 
 def _as_candidates(spans: list[_Span], tokenizer: Tokenizer) -> Candidates:
-    return [{"text": tokenizer.decode(span.ids).strip(), "probability": math.exp(span.log_probability)} for span in spans]
+    return [
+        {"text": tokenizer.decode(span.ids).strip(), "probability": math.exp(span.log_probability)} for span in spans
+    ]

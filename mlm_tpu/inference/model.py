@@ -1,91 +1,102 @@
 """What `mlm_tpu.load_model` returns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from mlm_tpu import console
 from mlm_tpu.errors import UserError
-from mlm_tpu.inference import filling
-from mlm_tpu.inference.overlong import Overlong, fitting_pieces
-from mlm_tpu.inference.runner import Row, Runner
+from mlm_tpu.inference.fill_mask import Candidates, encode_with_masks, fill_masks, fill_spans
+from mlm_tpu.inference.overlong import Chunk, Overlong, cut_into_chunks
+from mlm_tpu.inference.runner import Query, Runner
 from mlm_tpu.models.network import Network, Weights
-from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
-_LONGEST_FOR_T5 = 4096  # It has no limit of its own, but its attention grows by the square.
+_DEFAULT_MAX_LENGTH = 4096  # Relative positions set no limit, but attention's memory grows by the square.
 
 
-class Model:
+class LoadedModel:
     """Only `fill`, `embed` and `score` are public."""
 
-    def __init__(self, spec: ModelSpec, weights: Weights, tokenizer: Tokenizer) -> None:
-        blanks = (
-            tokenizer.sentinels if spec.arch == "t5" else [tokenizer.special_token_id("mask_token")] * spec.max_length
-        )
-        if tokenizer.size > spec.vocab_size:
+    def __init__(self, network: Network, weights: Weights, tokenizer: Tokenizer) -> None:
+        if tokenizer.size > network.spec.vocab_size:
             raise UserError("The model has fewer embedding rows than its tokenizer has tokens.\nSave it with its own.")
-        self._blanks = [blank for blank in blanks if blank is not None]
-        self._spec, self._tokenizer, self._runner = spec, tokenizer, Runner(Network(spec), weights)
-        self._before, self._after = tokenizer.template_ids
-        self._longest = (spec.max_length or _LONGEST_FOR_T5) - len(self._before) - len(self._after)
+        self._spec = network.spec
+        self._tokenizer = tokenizer
+        self._runner = Runner(network, weights)
+        self._prefix, self._suffix = tokenizer.template_ids
+        self._max_tokens = (self._spec.max_length or _DEFAULT_MAX_LENGTH) - len(self._prefix) - len(self._suffix)
 
-    def fill(self, text: str, top_k: int = 5) -> list[filling.Candidates]:
-        """For each blank, such as [MASK], the likeliest candidates: dicts of `text` and `probability`."""
-        self._require_blanks()
+    def fill(self, text: str, top_k: int = 5) -> list[Candidates]:
+        """For each mask, such as [MASK], the likeliest candidates: dicts of `text` and `probability`."""
+        mask_ids = self._mask_ids()
         if top_k < 1:
             raise UserError(f"top_k is {top_k}.\nAsk for one candidate at least.")
-        ids = filling.with_blanks(text, self._tokenizer, self._blanks)
-        if (length := len(ids) - len(self._before) - len(self._after)) > self._longest:
-            raise UserError(f"The text has {length:,} tokens, and the model takes {self._longest:,}.\nShorten it.")
-        fill = filling.fill_spans if self._spec.arch == "t5" else filling.fill_masks
+        ids = encode_with_masks(text, self._tokenizer, mask_ids)
+        length = len(ids) - len(self._prefix) - len(self._suffix)
+        if length > self._max_tokens:
+            raise UserError(f"The text has {length:,} tokens, and the model takes {self._max_tokens:,}.\nShorten it.")
+        fill = fill_spans if self._spec.traits.has_decoder else fill_masks
         return fill(self._runner, self._tokenizer, ids, top_k)
 
     def embed(self, records: Iterable[str], *, overlong: Overlong = "error") -> np.ndarray:
         """[records, width]: the last layer's mean over each record's own tokens. NaN for a record without any."""
-        pieces, counts = self._pieces(records, overlong)
-        start, vectors = len(self._before), np.zeros((len(counts), self._spec.width), np.float32)
-        rows = (Row(self._before + ids + self._after, start, start + len(ids)) for _, ids in pieces)
-        with console.progress_bar("Embedding", len(pieces)) as bar:
-            for (record, ids), mean in zip(pieces, self._runner.mean_states(rows), strict=True):
-                vectors[record] += mean * (len(ids) / counts[record])
+        chunks, token_counts = self._tokenize(records, overlong)
+        start = len(self._prefix)
+        queries = (Query(self._with_special_tokens(ids), pooled=range(start, start + len(ids))) for _, ids in chunks)
+        embeddings = np.zeros((len(token_counts), self._spec.width), np.float32)
+        with console.progress_bar("Embedding", len(chunks)) as bar:
+            for (record, ids), mean in zip(chunks, self._runner.mean_states(queries), strict=True):
+                embeddings[record] += mean * (len(ids) / token_counts[record])
                 bar.done += 1
-        vectors[counts == 0] = np.nan
-        return vectors
+        embeddings[token_counts == 0] = np.nan
+        return embeddings
 
     def score(self, records: Iterable[str], *, overlong: Overlong = "error") -> np.ndarray:
-        """[records]: the sum of each token's log-probability with that token alone masked. NaN without a token."""
-        if self._spec.arch == "t5":
+        """[records]: the pseudo-log-likelihood, with one token masked at a time. NaN for a record without tokens."""
+        if self._spec.traits.has_decoder:
             raise UserError(
-                "A pseudo-log-likelihood needs a masked LM, and this is a T5.\nUse `evaluate` for its loss."
+                f"A pseudo-log-likelihood needs a masked LM, and this is a {self._spec.model_type} model.\n"
+                "Use `evaluate` for its loss."
             )
-        self._require_blanks()
-        pieces, counts = self._pieces(records, overlong)
-        rows = (
-            Row(
-                self._before + ids[:place] + self._blanks[:1] + ids[place + 1 :] + self._after,
-                len(self._before) + place,
-            )
-            for _, ids in pieces
-            for place in range(len(ids))
-        )
-        truths, scores = ((record, token) for record, ids in pieces for token in ids), np.where(counts, 0.0, np.nan)
-        with console.progress_bar("Scoring", int(counts.sum())) as bar:
-            for (record, token), predicted in zip(truths, self._runner.log_probabilities(rows), strict=True):
-                scores[record] += predicted[token]
+        mask_id = self._mask_ids()[0]
+        chunks, token_counts = self._tokenize(records, overlong)
+        labels = ((record, token) for record, ids in chunks for token in ids)
+        predictions = self._runner.log_probabilities(self._mask_each_token(chunks, mask_id))
+        scores = np.where(token_counts, 0.0, np.nan)
+        with console.progress_bar("Scoring", int(token_counts.sum())) as bar:
+            for (record, token), log_probabilities in zip(labels, predictions, strict=True):
+                scores[record] += log_probabilities[token]
                 bar.done += 1
         return scores
 
-    def _pieces(self, records: Iterable[str], overlong: Overlong) -> tuple[list[tuple[int, list[int]]], np.ndarray]:
-        """The records as pieces that fit a row, and the tokens in use of each record."""
+    def _tokenize(self, records: Iterable[str], overlong: Overlong) -> tuple[list[Chunk], np.ndarray]:
+        """The records as chunks that fit a row, and how many tokens of each record are in those."""
         encoded = self._tokenizer.encode([records] if isinstance(records, str) else list(records))
-        pieces, counts = fitting_pieces(encoded, self._longest, overlong), np.zeros(len(encoded), np.int64)
-        for record, ids in pieces:
-            counts[record] += len(ids)
-        return pieces, counts
+        chunks = cut_into_chunks(encoded, self._max_tokens, overlong)
+        token_counts = np.zeros(len(encoded), np.int64)
+        for record, ids in chunks:
+            token_counts[record] += len(ids)
+        return chunks, token_counts
 
-    def _require_blanks(self) -> None:
-        if not self._blanks:
+    def _mask_each_token(self, chunks: list[Chunk], mask_id: int) -> Iterator[Query]:
+        for _, ids in chunks:
+            for index in range(len(ids)):
+                masked = [*ids[:index], mask_id, *ids[index + 1 :]]
+                yield Query(self._with_special_tokens(masked), masked_position=len(self._prefix) + index)
+
+    def _with_special_tokens(self, ids: list[int]) -> list[int]:
+        return self._prefix + ids + self._suffix
+
+    def _mask_ids(self) -> list[int]:
+        """The tokens that stand for a text's first mask, its second and so on."""
+        if self._spec.traits.has_decoder:
+            mask_ids = self._tokenizer.sentinels
+        else:
+            mask_id = self._tokenizer.special_token_id("mask_token")
+            mask_ids = [] if mask_id is None else [mask_id] * self._spec.max_length
+        if not mask_ids:
             raise UserError(
                 "The model's tokenizer has no mask token or sentinel.\nSave it with the one it was trained on."
             )
+        return mask_ids

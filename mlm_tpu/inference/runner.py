@@ -1,4 +1,4 @@
-"""A model's forward passes over rows of any length, on a bounded set of shapes."""
+"""Forward passes over texts of any length, one per row, in a bounded set of shapes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -12,71 +12,96 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.network import Network, Weights
-from mlm_tpu.training.step import Batch
+from mlm_tpu.models.objective import Batch
 
-_SHORTEST = 32
+_MIN_LENGTH = 32
 
 
-class Row(NamedTuple):
-    ids: Sequence[int]
-    start: int  # the position to predict, or the first to average
-    stop: int = 0  # after the last to average
-    decoded: Sequence[int] = ()  # T5's decoder inputs
+class Query(NamedTuple):
+    """One row's input, and what is asked about it."""
+
+    ids: Sequence[int]  # with special tokens
+    pooled: range = range(0)  # the positions whose hidden states are averaged
+    masked_position: int = 0  # where an encoder predicts
+    decoder_ids: Sequence[int] = ()  # A decoder predicts the token after these.
 
 
 class Runner:
     """Lengths are powers of two, and a batch is full or has one row for each device."""
 
     def __init__(self, network: Network, weights: Weights) -> None:
-        self._spec, mesh = network.spec, Mesh(np.array(jax.local_devices()), "rows")
-        self._rows, self._devices = NamedSharding(mesh, PartitionSpec("rows")), mesh.size
-        self._slots = 2048 if jax.default_backend() == "cpu" else 8192  # on each device
+        mesh = Mesh(np.array(jax.local_devices()), "rows")
+        self._max_length = network.spec.max_length
+        self._devices = mesh.size
+        self._by_row = NamedSharding(mesh, PartitionSpec("rows"))
+        self._tokens_per_device = 2048 if jax.default_backend() == "cpu" else 8192
         self._weights = jax.device_put(weights, NamedSharding(mesh, PartitionSpec()))
-        self._means, self._predictions = (jax.jit(partial(f, network)) for f in (_mean_states, _log_probabilities))
+        self._mean_states = jax.jit(partial(_mean_states, network))
+        self._log_probabilities = jax.jit(partial(_log_probabilities, network))
 
-    def mean_states(self, rows: Iterable[Row]) -> Iterator[np.ndarray]:
-        """[width] for each row. Rows of like length should come together."""
-        return self._run(self._means, rows)
+    def mean_states(self, queries: Iterable[Query]) -> Iterator[np.ndarray]:
+        """[width] for each query. Those of like length should come together."""
+        return self._run(self._mean_states, queries)
 
-    def log_probabilities(self, rows: Iterable[Row]) -> Iterator[np.ndarray]:
-        """[vocab_size] for each row."""
-        return self._run(self._predictions, rows)
+    def log_probabilities(self, queries: Iterable[Query]) -> Iterator[np.ndarray]:
+        """[vocab_size] for each query."""
+        return self._run(self._log_probabilities, queries)
 
-    def _run(self, function: Callable[[Weights, Batch], jax.Array], rows: Iterable[Row]) -> Iterator[np.ndarray]:
-        for (length, decoded), alike in groupby(rows, lambda row: (self._padded(row.ids), self._padded(row.decoded))):
-            full = max(self._slots // length, 1) * self._devices
-            while some := list(islice(alike, full)):
-                size = full if 4 * len(some) > full else self._devices
-                for part in (some[start : start + size] for start in range(0, len(some), size)):
-                    batch = jax.device_put(self._batch(part, size, length, decoded), self._rows)
-                    with jax.default_matmul_precision("highest"):  # A TPU would round to bfloat16.
-                        results = np.asarray(function(self._weights, batch))
-                    yield from results[: len(part)]
+    def _run(self, function: Callable[[Weights, Batch], jax.Array], queries: Iterable[Query]) -> Iterator[np.ndarray]:
+        for (length, decoder_length), same_shape in groupby(queries, self._padded_lengths):
+            for some, rows in self._group_into_batches(same_shape, length):
+                batch = jax.device_put(_make_batch(some, rows, length, decoder_length), self._by_row)
+                with jax.default_matmul_precision("highest"):  # A TPU would round to bfloat16.
+                    results = np.asarray(function(self._weights, batch))
+                yield from results[: len(some)]
 
-    def _padded(self, ids: Sequence[int]) -> int:
-        length = max(1 << (len(ids) - 1).bit_length(), _SHORTEST)
-        return min(length, self._spec.max_length or length)
+    def _group_into_batches(self, queries: Iterator[Query], length: int) -> Iterator[tuple[list[Query], int]]:
+        """Each batch's queries, and its rows. The few that are left at the end go in the smallest batches."""
+        full_rows = max(self._tokens_per_device // length, 1) * self._devices
+        while some := list(islice(queries, full_rows)):
+            rows = full_rows if 4 * len(some) > full_rows else self._devices
+            for start in range(0, len(some), rows):
+                yield some[start : start + rows], rows
 
-    def _batch(self, rows: list[Row], size: int, length: int, decoded: int) -> dict[str, np.ndarray]:
-        widths = {"input_ids": length, "segment_ids": length, "target_positions": 1, "stops": 1}
-        widths |= {"decoder_input_ids": decoded, "decoder_segment_ids": decoded}
-        batch = {name: np.zeros((size, width), np.int32) for name, width in widths.items()}
-        for index, row in enumerate(rows):
-            for prefix, ids in (("", row.ids), ("decoder_", row.decoded)):
-                batch[f"{prefix}input_ids"][index, : len(ids)] = ids
-                batch[f"{prefix}segment_ids"][index, : len(ids)] = 1
-            batch["target_positions"][index], batch["stops"][index] = row.start, row.stop
-        return batch | {"positions": np.tile(np.arange(length, dtype=np.int32), (size, 1))}
+    def _padded_lengths(self, query: Query) -> tuple[int, int]:
+        return self._padded_length(len(query.ids)), self._padded_length(len(query.decoder_ids))
+
+    def _padded_length(self, length: int) -> int:
+        power_of_two = max(1 << (length - 1).bit_length(), _MIN_LENGTH)
+        return min(power_of_two, self._max_length) if self._max_length else power_of_two
+
+
+def _make_batch(queries: list[Query], rows: int, length: int, decoder_length: int) -> dict[str, np.ndarray]:
+    """The arrays that backbones and heads take in training, and `is_pooled`."""
+    batch: dict[str, np.ndarray] = {
+        "input_ids": np.zeros((rows, length), np.int32),
+        "segment_ids": np.zeros((rows, length), np.int32),
+        "positions": np.tile(np.arange(length, dtype=np.int32), (rows, 1)),
+        "target_positions": np.zeros((rows, 1), np.int32),
+        "decoder_input_ids": np.zeros((rows, decoder_length), np.int32),
+        "decoder_segment_ids": np.zeros((rows, decoder_length), np.int32),
+        "is_pooled": np.zeros((rows, length), bool),
+    }
+    for row, query in enumerate(queries):
+        batch["input_ids"][row, : len(query.ids)] = query.ids
+        batch["segment_ids"][row, : len(query.ids)] = 1
+        batch["target_positions"][row] = query.masked_position
+        batch["decoder_input_ids"][row, : len(query.decoder_ids)] = query.decoder_ids
+        batch["decoder_segment_ids"][row, : len(query.decoder_ids)] = 1
+        batch["is_pooled"][row, query.pooled.start : query.pooled.stop] = True
+    return batch
 
 
 def _mean_states(network: Network, weights: Weights, batch: Batch) -> jax.Array:
-    states = network.model(weights).encode(batch, Dropout())
-    counted = (batch["positions"] >= batch["target_positions"]) & (batch["positions"] < batch["stops"])
-    return states.mean(axis=1, where=counted[..., None])
+    """[rows, width]."""
+    hidden = network.model(weights).backbone.encode(batch, Dropout())
+    return hidden.mean(axis=1, where=batch["is_pooled"][..., None])
 
 
 def _log_probabilities(network: Network, weights: Weights, batch: Batch) -> jax.Array:
-    states, project = network.model(weights)(batch, Dropout())
-    if network.spec.arch == "t5":
-        states = jnp.take_along_axis(states, batch["target_positions"][:, :, None], axis=1)
-    return jax.nn.log_softmax(project(states[:, 0]))[:, : network.spec.vocab_size]
+    """[rows, vocab_size]."""
+    states, projection = network.model(weights)(batch, Dropout())
+    if network.spec.traits.has_decoder:
+        last_position = batch["decoder_segment_ids"].sum(axis=1) - 1
+        states = jnp.take_along_axis(states, last_position[:, None, None], axis=1)
+    return jax.nn.log_softmax(projection(states[:, 0]))[:, : network.spec.vocab_size]

@@ -1,1 +1,1 @@
-"""The networks, in Flax NNX. They know nothing of files or devices."""
+"""The networks, in Flax NNX: a backbone and a head, built from the traits of an architecture. They know no files."""

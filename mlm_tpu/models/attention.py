@@ -1,124 +1,94 @@
-"""Attention within segments, and the ways in which position enters it."""
+"""Multi-head attention within the segments of packed rows."""
 
-import math
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.kernels.splash import Splash
-from mlm_tpu.models.layers import Parts
+from mlm_tpu.models.layers import LayerFactory
+from mlm_tpu.models.positions import Rotary
 
-_EXCLUDED = -1e30  # Finite, so that a query with nothing to attend to gives no NaN.
+_MASKED_SCORE = -1e30  # Finite, so that a query with nothing to attend to gives no NaN.
 
 
 @dataclass(frozen=True)
-class Scope:
-    """What a query may see: keys of its own segment, and of those perhaps only the near or the earlier ones."""
+class AttentionMask:
+    """A query attends to the keys of its own segment, and of those perhaps only the near or the earlier ones."""
 
-    query_segments: jax.Array  # [rows, queries]
-    key_segments: jax.Array  # [rows, keys]
-    reach: int | None = None
+    query_segment_ids: jax.Array  # [rows, queries]
+    key_segment_ids: jax.Array  # [rows, keys]
+    window: int | None = None  # the largest distance, to either side
     causal: bool = False
-    bias: jax.Array | None = None  # [heads, queries, keys]
+    bias: jax.Array | None = None  # [heads, queries, keys], added to the scores
 
-    def mask(self) -> jax.Array:
+    def allowed(self) -> jax.Array:
         """[rows, queries, keys]."""
-        allowed = self.query_segments[:, :, None] == self.key_segments[:, None, :]
-        ahead = jnp.arange(allowed.shape[2]) - jnp.arange(allowed.shape[1])[:, None]
-        if self.reach is not None:
-            allowed &= abs(ahead) <= self.reach
+        allowed = self.query_segment_ids[:, :, None] == self.key_segment_ids[:, None, :]
+        _, queries, keys = allowed.shape
+        offsets = jnp.arange(keys) - jnp.arange(queries)[:, None]
+        if self.window is not None:
+            allowed &= abs(offsets) <= self.window
         if self.causal:
-            allowed &= ahead <= 0
+            allowed &= offsets <= 0
         return allowed
 
 
 def attend(
-    query: jax.Array, key: jax.Array, value: jax.Array, scope: Scope, dropout: Dropout, splash: Splash | None = None
+    query: jax.Array,
+    key: jax.Array,
+    value: jax.Array,
+    mask: AttentionMask,
+    dropout: Dropout,
+    splash: Splash | None = None,
 ) -> jax.Array:
-    """Each [rows, heads, length, head_dim]. `query` is already scaled."""
-    if splash and splash.takes(query.shape[2]):
-        assert (scope.bias, scope.causal, dropout.attention_rate) == (None, False, 0), "the kernel would ignore it"
-        return splash(query, key, value, scope.query_segments, scope.reach)
+    """Dot-product attention. All are [rows, heads, length, head_dim], and `query` is already scaled."""
+    if splash and splash.supports(query.shape[2]):
+        needs_xla = mask.bias is not None or mask.causal or dropout.rates.attention
+        assert not needs_xla, "the kernel would ignore a bias, a causal mask or dropout"
+        return splash(query, key, value, mask.query_segment_ids, mask.window)
+
     scores = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
-    if scope.bias is not None:
-        scores += scope.bias
-    # Adding the mask, and dividing after the matmul, each spare both passes a trip through all the scores.
-    scores += jnp.where(scope.mask()[:, None], 0, _EXCLUDED)
+    if mask.bias is not None:
+        scores += mask.bias
+    # Adding the mask, and normalising after the matmul, each save both passes a trip through all the scores.
+    scores += jnp.where(mask.allowed()[:, None], 0, _MASKED_SCORE)
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores).max(axis=-1, keepdims=True))
-    total = jnp.einsum("bhqk,bhkd->bhqd", dropout.of_attention(weights.astype(value.dtype)), value)
-    return (total / weights.sum(axis=-1, keepdims=True)).astype(value.dtype)
-
-
-@dataclass(frozen=True)
-class Rotary:
-    cos: jax.Array  # [rows, 1, length, head_dim / 2]
-    sin: jax.Array
-
-    @classmethod
-    def at(cls, positions: jax.Array, frequencies: tuple[float, ...]) -> "Rotary":
-        angles = positions[:, None, :, None] * np.array(frequencies, np.float32)
-        return cls(jnp.cos(angles), jnp.sin(angles))
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        first, second = jnp.split(x, 2, axis=-1)
-        turned = [first * self.cos - second * self.sin, second * self.cos + first * self.sin]
-        return jnp.concatenate(turned, axis=-1).astype(x.dtype)
+    weighted_sum = jnp.einsum("bhqk,bhkd->bhqd", dropout.on_attention(weights.astype(value.dtype)), value)
+    return (weighted_sum / weights.sum(axis=-1, keepdims=True)).astype(value.dtype)
 
 
 class Attention(nnx.Module):
-    def __init__(self, parts: Parts) -> None:
-        spec, inner = parts.spec, parts.spec.heads * parts.spec.head_dim
-        self.heads, self.splash = spec.heads, parts.compute.splash
-        # T5 leaves the scores unscaled, and starts with smaller queries instead.
-        self.scale = 1.0 if spec.arch == "t5" else spec.head_dim**-0.5
-        self.query = parts.linear(spec.width, inner, gain=spec.head_dim**-0.5 / self.scale)
-        self.key = parts.linear(spec.width, inner)
-        self.value = parts.linear(spec.width, inner)
-        self.output = parts.linear(inner, spec.width, gain=parts.output_gain)
+    def __init__(self, factory: LayerFactory) -> None:
+        spec = factory.spec
+        self.heads = spec.heads
+        self.splash = factory.compute.splash
+        # A model that leaves its scores unscaled starts with smaller queries instead.
+        self.scale = spec.head_dim**-0.5 if spec.traits.scales_attention else 1.0
+        query_gain = 1.0 if spec.traits.scales_attention else spec.head_dim**-0.5
+
+        all_heads = spec.heads * spec.head_dim
+        self.query = factory.linear(spec.width, all_heads, gain=query_gain)
+        self.key = factory.linear(spec.width, all_heads)
+        self.value = factory.linear(spec.width, all_heads)
+        self.output = factory.output_linear(all_heads)
 
     def __call__(
-        self, x: jax.Array, context: jax.Array, scope: Scope, dropout: Dropout, rotary: Rotary | None = None
+        self, x: jax.Array, memory: jax.Array, mask: AttentionMask, dropout: Dropout, rotary: Rotary | None = None
     ) -> jax.Array:
-        """x [rows, queries, width] attends to context [rows, keys, width]."""
-        query, key, value = (
-            projected.reshape(*projected.shape[:2], self.heads, -1).swapaxes(1, 2)
-            for projected in (self.query(x), self.key(context), self.value(context))
-        )
+        """x [rows, queries, width] attends to memory [rows, keys, width]."""
+        query = self._split_heads(self.query(x))
+        key = self._split_heads(self.key(memory))
+        value = self._split_heads(self.value(memory))
         if rotary:
-            query, key = rotary(query), rotary(key)
-        attended = attend(query * self.scale, key, value, scope, dropout, self.splash)
-        return self.output(attended.swapaxes(1, 2).reshape(*x.shape[:2], -1))
+            query = rotary(query)
+            key = rotary(key)
+        attended = attend(query * self.scale, key, value, mask, dropout, self.splash)
+        merged_heads = attended.swapaxes(1, 2).reshape(*x.shape[:2], -1)
+        return dropout(self.output(merged_heads))
 
-
-class RelativeBias(nnx.Module):
-    """T5's learnt bias for each head and range of distances."""
-
-    def __init__(self, parts: Parts, *, causal: bool) -> None:
-        spec = parts.spec
-        self.causal, self.max_distance = causal, spec.relative_max_distance
-        self.bias = nnx.Param(parts.rngs.params.normal((spec.relative_buckets, spec.heads)) * spec.width**-0.5)
-
-    def __call__(self, length: int) -> jax.Array:
-        """[heads, length, length]."""
-        ahead = np.arange(1 - length, length + 1)
-        by_distance = self.bias[...][distance_buckets(ahead, self.bias.shape[0], self.max_distance, self.causal)].T
-        # Each row is the one above, moved by one. Reading copies of it at a shorter stride makes that without a
-        # gather, whose gradient would be a scatter of length x length values.
-        skewed = jnp.tile(by_distance, length)[:, : length * (2 * length - 1)].reshape(-1, length, 2 * length - 1)
-        return skewed[:, :, length - 1 :]
-
-
-def distance_buckets(ahead: np.ndarray, buckets: int, max_distance: int, causal: bool) -> np.ndarray:
-    """The bucket of a key so far ahead of its query: one for each short distance, then logarithmic ones."""
-    if not causal:
-        buckets //= 2
-    distance = np.maximum(-ahead, 0) if causal else abs(ahead)
-    near = buckets // 2
-    # In float32, as the published models were trained: a distance on a bucket's edge could fall either way.
-    logarithm = np.log(np.maximum(distance, near).astype(np.float32) / near) / math.log(max_distance / near)
-    far = np.minimum(near + (logarithm * (buckets - near)).astype(int), buckets - 1)
-    return np.where(distance < near, distance, far) + (0 if causal else (ahead > 0) * buckets)
+    def _split_heads(self, x: jax.Array) -> jax.Array:
+        """[rows, length, heads * head_dim] -> [rows, heads, length, head_dim]."""
+        return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)

@@ -1,21 +1,36 @@
-"""What a row costs, worked out on paper."""
+"""The FLOPs and the activation memory of one row, worked out on paper."""
 
 from mlm_tpu.models.spec import ModelSpec
 
+_FLOPS_PER_MULTIPLY_ADD = 2 * 3  # The backward pass takes twice the forward pass's.
+
 
 def train_flops(spec: ModelSpec, length: int, targets: int) -> int:
-    """The matmuls of one full row, forwards and backwards. Work that is done again to save memory does not count."""
-    inner = spec.heads * spec.head_dim
-    projections, ffn = 4 * spec.width * inner, (2 + spec.gated) * spec.width * spec.ffn
-    seen = sum(min(length, spec.local_attention + 1) if spec.is_local(n) else length for n in range(spec.layers))
-    encoder = length * (spec.layers * (projections + ffn) + 2 * inner * seen)
-    own = targets * (projections + ffn + 2 * inner * targets)
-    cross = (targets + length) * projections // 2 + 2 * inner * targets * length
-    head = targets * spec.width * (spec.vocab_size + (spec.arch != "t5") * spec.width)
-    return 6 * (encoder + spec.decoder_layers * (own + cross) + head)
+    """The matmul FLOPs of pretraining on one full row. What is recomputed to save memory does not count."""
+    all_heads = spec.heads * spec.head_dim
+    projection = spec.width * all_heads  # per token, for each of query, key, value and output
+    ffn = (3 if spec.gated else 2) * spec.width * spec.ffn
+
+    def attention(queries: int, keys: int) -> int:
+        return 2 * all_heads * queries * keys  # the scores, and the weighted sum
+
+    encoder = 0
+    for layer in range(spec.layers):
+        keys = min(length, spec.local_attention + 1) if spec.is_local(layer) else length
+        encoder += length * (4 * projection + ffn) + attention(length, keys)
+
+    decoder_layer = targets * (4 * projection + ffn) + attention(targets, targets)
+    decoder_layer += 2 * projection * (targets + length) + attention(targets, length)  # cross-attention
+
+    head = targets * spec.width * spec.vocab_size
+    if not spec.traits.has_decoder:
+        head += targets * spec.width * spec.width  # the masked LM head's dense layer
+    return _FLOPS_PER_MULTIPLY_ADD * (encoder + spec.decoder_layers * decoder_layer + head)
 
 
-def least_activations(spec: ModelSpec, length: int, targets: int, remat: str) -> int:
-    """How many values the backward pass of one row needs kept, at the very least."""
-    each = spec.width if remat == "full" else spec.width + 3 * spec.heads * spec.head_dim + (1 + spec.gated) * spec.ffn
-    return each * (spec.layers * length + spec.decoder_layers * targets)
+def min_activations(spec: ModelSpec, length: int, targets: int, remat: str) -> int:
+    """A lower bound on the number of values that one row saves for the backward pass."""
+    per_token = spec.width
+    if remat != "full":
+        per_token += 3 * spec.heads * spec.head_dim + (2 if spec.gated else 1) * spec.ffn
+    return per_token * (spec.layers * length + spec.decoder_layers * targets)

@@ -1,7 +1,7 @@
-"""The small layers that every architecture is made of."""
+"""The small layers that every architecture is made of, and their initialisation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -9,11 +9,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
+from mlm_tpu.models.compute import Compute
 from mlm_tpu.models.dropout import Dropout
-from mlm_tpu.models.kernels.splash import Splash
 from mlm_tpu.models.spec import ModelSpec
 
-# Under Hugging Face's names.
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 2**-0.5)),
     "gelu_new": partial(jax.nn.gelu, approximate=True),
@@ -21,96 +20,82 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
 }
-_ENCODER_STD = 0.02
-_NEVER = -1e30
+_FIXED_STD = 0.02
 
 
 @dataclass(frozen=True)
-class Compute:
-    """How a model is run. None of this changes its weights, which are always float32."""
+class LayerFactory:
+    """Makes layers with an architecture's norm, biases and initialisation.
 
-    dtype: DTypeLike = jnp.float32
-    pin_rows: Callable[[jax.Array], jax.Array] | None = None  # applied to the activations between layers
-    splash: Splash | None = None
-    remat: str = "none"
-    scan: bool = True
-
-
-@dataclass(frozen=True)
-class Parts:
-    """Makes layers the way that an architecture has them."""
+    Each layer draws the next key from `rngs`, so the weights that a seed gives follow the order of construction.
+    """
 
     spec: ModelSpec
     compute: Compute
     rngs: nnx.Rngs
 
-    @property
-    def dtype(self) -> DTypeLike:
-        return self.compute.dtype
-
-    def with_key(self, key: jax.Array) -> "Parts":
+    def with_key(self, key: jax.Array) -> "LayerFactory":
         return replace(self, rngs=nnx.Rngs(key))
 
-    @property
-    def output_gain(self) -> float:
-        """ModernBERT starts the layers that write to the residual stream smaller, the deeper the model."""
-        return (2 * self.spec.layers) ** -0.5 if self.spec.arch == "modernbert" else 1.0
-
     def linear(self, inputs: int, outputs: int, gain: float = 1.0) -> nnx.Linear:
-        start = nnx.initializers.normal(gain * (inputs**-0.5 if self.spec.arch == "t5" else _ENCODER_STD))
-        return nnx.Linear(inputs, outputs, use_bias=self._biased, kernel_init=start, dtype=self.dtype, rngs=self.rngs)
+        return nnx.Linear(
+            inputs,
+            outputs,
+            use_bias=self.spec.traits.biases,
+            kernel_init=nnx.initializers.normal(gain * self._std(fan_in=inputs)),
+            dtype=self.compute.dtype,
+            rngs=self.rngs,
+        )
+
+    def output_linear(self, inputs: int) -> nnx.Linear:
+        """A layer that writes to the residual stream."""
+        gain = (2 * self.spec.layers) ** -0.5 if self.spec.traits.init == "depth_scaled" else 1.0
+        return self.linear(inputs, self.spec.width, gain)
 
     def norm(self) -> nnx.LayerNorm | nnx.RMSNorm:
-        width, eps = self.spec.width, self.spec.norm_eps
-        if self.spec.arch == "t5":
-            return nnx.RMSNorm(width, epsilon=eps, dtype=self.dtype, rngs=self.rngs)
-        return nnx.LayerNorm(width, epsilon=eps, use_bias=self._biased, dtype=self.dtype, rngs=self.rngs)
+        spec = self.spec
+        dtype = self.compute.dtype
+        if spec.traits.norm == "rms_norm":
+            return nnx.RMSNorm(spec.width, epsilon=spec.norm_eps, dtype=dtype, rngs=self.rngs)
+        return nnx.LayerNorm(
+            spec.width, epsilon=spec.norm_eps, use_bias=spec.traits.biases, dtype=dtype, rngs=self.rngs
+        )
 
-    def table(self, rows: int, std: float = _ENCODER_STD, padding: int = 0) -> "Table":
-        return Table(jnp.pad(self.rngs.params.normal((rows, self.spec.width)) * std, ((0, padding), (0, 0))))
+    def embedding(self, rows: int) -> nnx.Embed:
+        return self._embedding(rows, padded_rows=rows, std=self._std(fan_in=1))
 
-    def vocabulary(self, std: float = _ENCODER_STD) -> "Table":
-        return self.table(self.spec.vocab_size, std, padding=self.spec.vocab_rows - self.spec.vocab_size)
+    def token_embedding(self) -> nnx.Embed:
+        return self._embedding(self.spec.vocab_size, self.spec.vocab_rows, std=self._std(fan_in=1))
 
-    @property
-    def _biased(self) -> bool:
-        return self.spec.arch not in ("modernbert", "t5")
+    def output_embedding(self) -> nnx.Embed:
+        """The vocabulary's projection, where it is not tied to the token embedding."""
+        return self._embedding(self.spec.vocab_size, self.spec.vocab_rows, std=self._std(fan_in=self.spec.width))
 
+    def _std(self, fan_in: int) -> float:
+        return fan_in**-0.5 if self.spec.traits.init == "fan_in" else _FIXED_STD
 
-class Table(nnx.Module):
-    def __init__(self, values: jax.Array) -> None:
-        self.embedding = nnx.Param(values)
+    def _embedding(self, rows: int, padded_rows: int, std: float) -> nnx.Embed:
+        def init(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+            values = jax.random.normal(key, (rows, self.spec.width), dtype) * std
+            return jnp.pad(values, ((0, padded_rows - rows), (0, 0)))
 
-    def __call__(self, ids: jax.Array) -> jax.Array:
-        """Float32, so that the gradients of a frequent id are summed in float32 too."""
-        return self.embedding[...][ids]
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Projection:
-    """From final states to logits. It is kept apart from the model so that a loss can apply it piece by piece."""
-
-    table: jax.Array  # [vocab_rows, width]
-    bias: jax.Array | None
-    vocab_size: int = field(metadata={"static": True})
-
-    def __call__(self, states: jax.Array) -> jax.Array:
-        """[..., width] -> float32 [..., vocab_rows]. Padded rows are never predicted."""
-        bias = jnp.where(jnp.arange(len(self.table)) < self.vocab_size, 0.0 if self.bias is None else self.bias, _NEVER)
-        table = self.table.astype(states.dtype)
-        return jnp.einsum("...w,vw->...v", states, table, preferred_element_type=jnp.float32) + bias
+        # Always float32, so that the gradients of a frequent id are summed in float32 too.
+        return nnx.Embed(padded_rows, self.spec.width, dtype=jnp.float32, embedding_init=init, rngs=self.rngs)
 
 
 class FeedForward(nnx.Module):
-    def __init__(self, parts: Parts) -> None:
-        spec = parts.spec
-        self.activation = spec.activation
-        self.up = parts.linear(spec.width, spec.ffn)
-        self.gate = parts.linear(spec.width, spec.ffn) if spec.gated else None
-        self.down = parts.linear(spec.ffn, spec.width, gain=parts.output_gain)
+    def __init__(self, factory: LayerFactory) -> None:
+        spec = factory.spec
+        self.spec = spec
+        self.up = factory.linear(spec.width, spec.ffn)
+        self.gate = factory.linear(spec.width, spec.ffn) if spec.gated else None
+        self.down = factory.output_linear(spec.ffn)
 
-    def __call__(self, x: jax.Array, dropout: Dropout | None = None) -> jax.Array:
-        activate = ACTIVATIONS[self.activation]
+    def __call__(self, x: jax.Array, dropout: Dropout) -> jax.Array:
+        """[rows, length, width] -> the same."""
+        activate = ACTIVATIONS[self.spec.activation]
         hidden = activate(self.up(x)) if self.gate is None else activate(self.gate(x)) * self.up(x)
-        return self.down(dropout(hidden) if dropout else hidden)
+        if self.spec.traits.ffn_hidden_dropout:
+            hidden = dropout(hidden)
+        output = self.down(hidden)
+        return dropout(output) if self.spec.traits.ffn_output_dropout else output

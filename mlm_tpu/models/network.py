@@ -1,56 +1,67 @@
-"""A model as functions of a flat dict of weights, which is what optimizers, checkpoints and exports work on."""
+"""A model as a function of a flat dict of weights, which is what optimizers, checkpoints and exports work on."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 from flax import nnx
 
 from mlm_tpu.models import prng
-from mlm_tpu.models.dropout import Dropout
+from mlm_tpu.models.compute import Compute
 from mlm_tpu.models.encoder import Encoder
-from mlm_tpu.models.encoder_decoder import T5
-from mlm_tpu.models.layers import Compute, Parts
+from mlm_tpu.models.encoder_decoder import EncoderDecoder
+from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.models.layers import LayerFactory
+from mlm_tpu.models.objective import Model, Objective
 from mlm_tpu.models.spec import ModelSpec
 
-# By name, such as "layers.group.0.attention.query.kernel". Checkpoints store these names.
+# By their attributes' path in the backbone or the head, such as "layers.group.0.attention.query.kernel". Checkpoints
+# store these names, and weight decay and sharding follow them.
 Weights = dict[str, Any]
-BY_VOCABULARY = ("tokens.embedding", "output.embedding", "output_bias")
+VOCAB_WEIGHTS = ("tokens.embedding", "output.embedding", "output_bias")  # Their first axis has padding rows.
 
 
 class Network:
-    def __init__(self, spec: ModelSpec, compute: Compute | None = None) -> None:
-        self.spec, self.compute = spec, compute or Compute()
-        self._structure, state = nnx.split(nnx.eval_shape(lambda: self._build(prng.key(0))))
-        self._paths = {".".join(map(str, path)): path for path, _ in nnx.to_flat_state(state)}
+    """An architecture's backbone under an objective's head. The default is the head that it is pretrained with."""
+
+    def __init__(self, spec: ModelSpec, compute: Compute | None = None, objective: Objective | None = None) -> None:
+        self.spec = spec
+        self.compute = compute or Compute()
+        self.objective: Objective = objective or OBJECTIVES[spec.traits.task]
+        self._graphdef, state = nnx.split(nnx.eval_shape(lambda: self._build(prng.key(0))))
+        self._paths = _paths_by_name(state)
         self.shapes: dict[str, jax.ShapeDtypeStruct] = self._flatten(state)
 
-    @property
-    def parameters(self) -> int:
+    def count_parameters(self) -> int:
         """As Transformers counts them, without the padding of the vocabulary."""
-        return sum(math.prod(self.unpadded(name)) for name in self.shapes)
+        return sum(math.prod(self.unpadded_shape(name)) for name in self.shapes)
 
-    def unpadded(self, name: str) -> tuple[int, ...]:
+    def unpadded_shape(self, name: str) -> tuple[int, ...]:
         shape = self.shapes[name].shape
-        return (self.spec.vocab_size, *shape[1:]) if name in BY_VOCABULARY else shape
+        return (self.spec.vocab_size, *shape[1:]) if name in VOCAB_WEIGHTS else shape
 
     def initial_weights(self, key: jax.Array) -> Weights:
         return self._flatten(nnx.state(self._build(key)))
 
-    def model(self, weights: Weights) -> Encoder | T5:
-        nested = nnx.traversals.unflatten_mapping({path: weights[name] for name, path in self._paths.items()})
-        return nnx.merge(self._structure, nested)
+    def model(self, weights: Weights) -> Model:
+        by_path = {path: weights[name] for name, path in self._paths.items()}
+        return nnx.merge(self._graphdef, nnx.traversals.unflatten_mapping(by_path))
 
-    def logits(self, weights: Weights, batch: Mapping[str, jax.Array]) -> jax.Array:
-        """[rows, targets, vocab_rows], without dropout."""
-        states, project = self.model(weights)(batch, Dropout())
-        return project(states)
-
-    def _build(self, key: jax.Array) -> Encoder | T5:
-        parts = Parts(self.spec, self.compute, nnx.Rngs(key))
-        return T5(parts) if self.spec.arch == "t5" else Encoder(parts)
+    def _build(self, key: jax.Array) -> Model:
+        factory = LayerFactory(self.spec, self.compute, nnx.Rngs(key))
+        backbone = EncoderDecoder(factory) if self.spec.traits.has_decoder else Encoder(factory)
+        return Model(backbone, self.objective.make_head(factory))
 
     def _flatten(self, state: nnx.State) -> Weights:
-        values = dict(nnx.to_flat_state(state))
-        return {name: values[path].get_value() for name, path in self._paths.items()}
+        variables = dict(nnx.to_flat_state(state))
+        return {name: variables[path].get_value() for name, path in self._paths.items()}
+
+
+def _paths_by_name(state: nnx.State) -> dict[str, tuple[Any, ...]]:
+    paths: dict[str, tuple[Any, ...]] = {}
+    for path, _ in nnx.to_flat_state(state):
+        name = ".".join(map(str, path[1:]))  # without "backbone" or "head"
+        if name in paths:
+            raise ValueError(f"The backbone and the head both have a weight named {name}.")
+        paths[name] = path
+    return paths

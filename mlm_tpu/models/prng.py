@@ -1,7 +1,7 @@
-"""Keys for `jax.random` whose bits are a short hash of each element's place.
+"""A cheap PRNG for `jax.random`: each element's bits are a short hash of its index.
 
 JAX's own generator takes about a hundred operations an element, and long to compile. This takes a dozen, fuses with
-its neighbours, and gives the same bits on any mesh.
+its neighbours, and gives the same bits on any mesh. Stored runs resume on these exact bits.
 """
 
 import math
@@ -26,8 +26,9 @@ def _mix(first: jax.Array, second: jax.Array, counter: ArrayLike) -> jax.Array:
 
 
 def _fold_in(data: jax.Array, counter: Any) -> jax.Array:
-    """[2], [...] -> [..., 2]."""
-    return _mix(data[0], data[1], _mix(data[1], data[0], counter[..., None]) + jnp.arange(2, dtype=jnp.uint32))
+    """A key's data [2] and counters [...] -> new keys [..., 2]."""
+    mixed_counter = _mix(data[1], data[0], counter[..., None])
+    return _mix(data[0], data[1], mixed_counter + jnp.arange(2, dtype=jnp.uint32))
 
 
 def _split(data: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -37,12 +38,12 @@ def _split(data: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 def _bits(data: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
     """Each row has a key of its own, since a whole batch may have more than 2^32 elements."""
     assert width <= 32, "a draw has 32 bits"
-    rows = _split(data, shape[:1] + (1,) * (len(shape) - 1))
-    places = (
+    row_keys = _split(data, shape[:1] + (1,) * (len(shape) - 1))
+    index_in_row = sum(
         jax.lax.broadcasted_iota(jnp.uint32, shape, axis) * math.prod(shape[axis + 1 :])
         for axis in range(1, len(shape))
     )
-    return _mix(rows[..., 0], rows[..., 1], sum(places)).astype(f"uint{width}")
+    return _mix(row_keys[..., 0], row_keys[..., 1], index_in_row).astype(f"uint{width}")
 
 
 _HASH = define_prng_impl(

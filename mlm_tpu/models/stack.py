@@ -1,30 +1,37 @@
-"""A stack of layers under `scan`, so that compile time does not grow with depth."""
+"""A stack of blocks under `scan`, so that compile time does not grow with depth, with rematerialisation."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from mlm_tpu.models.blocks import BlockInputs
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.kernels import splash
-from mlm_tpu.models.layers import Parts
+from mlm_tpu.models.layers import LayerFactory
+from mlm_tpu.models.spec import ModelSpec
 
-_policies = jax.checkpoint_policies
-# What a layer keeps for the backward pass, besides its input. The rest is worked out again.
-_KEPT = {
-    "matmuls": _policies.save_from_both_policies(
-        _policies.dots_with_no_batch_dims_saveable, _policies.save_only_these_names(splash.RESULT)
+# What a block saves for the backward pass, besides its input. The rest is recomputed.
+_REMAT_POLICIES = {
+    "matmuls": jax.checkpoint_policies.save_from_both_policies(
+        jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+        jax.checkpoint_policies.save_only_these_names(splash.OUTPUT_NAME),
     ),
-    "full": _policies.nothing_saveable,
+    "full": jax.checkpoint_policies.nothing_saveable,
 }
 
 
+class LayerLocation(NamedTuple):
+    name: str  # in the stack, such as "group.1"
+    repeat: int | None  # the index into its stacked weights, in a group
+
+
 @dataclass(frozen=True)
-class Layout:
-    """`prefix` single layers, then a group of `period` layers again and again, then those that are left over."""
+class StackLayout:
+    """`prefix` single layers, then a group of `period` layers again and again, then a suffix of those left over."""
 
     layers: int
     prefix: int = 0
@@ -38,11 +45,27 @@ class Layout:
     def suffix_start(self) -> int:
         return self.prefix + self.repeats * self.period
 
-    def places(self) -> Iterator[tuple[str, int | None]]:
-        """For each layer in turn: its name in the stack, and its index along the stacked axis if it has one."""
-        yield from ((f"prefix.{index}", None) for index in range(self.prefix))
-        yield from ((f"group.{index}", repeat) for repeat in range(self.repeats) for index in range(self.period))
-        yield from ((f"suffix.{index}", None) for index in range(self.layers - self.suffix_start))
+    def locations(self) -> Iterator[LayerLocation]:
+        """Where each layer's weights are, from the first layer to the last."""
+        for index in range(self.prefix):
+            yield LayerLocation(f"prefix.{index}", None)
+        for repeat in range(self.repeats):
+            for index in range(self.period):
+                yield LayerLocation(f"group.{index}", repeat)
+        for index in range(self.layers - self.suffix_start):
+            yield LayerLocation(f"suffix.{index}", None)
+
+
+def encoder_layout(spec: ModelSpec) -> StackLayout:
+    """Layers share a group only if they are alike. A first pre-norm layer after an embedding norm lacks a norm."""
+    traits = spec.traits
+    first_layer_differs = traits.norm_placement == "pre" and traits.embedding_norm
+    period = spec.global_every if traits.local_attention else 1
+    return StackLayout(spec.layers, prefix=int(first_layer_differs), period=period)
+
+
+def decoder_layout(spec: ModelSpec) -> StackLayout:
+    return StackLayout(spec.decoder_layers)
 
 
 def is_stacked(name: str) -> bool:
@@ -51,45 +74,54 @@ def is_stacked(name: str) -> bool:
 
 
 class Stack(nnx.Module):
-    def __init__(self, parts: Parts, layout: Layout, make: Callable[[Parts, int], nnx.Module]) -> None:
+    def __init__(
+        self, factory: LayerFactory, layout: StackLayout, make_block: Callable[[LayerFactory, int], nnx.Module]
+    ) -> None:
         def make_group(key: jax.Array) -> nnx.List:
-            own = parts.with_key(key)
-            return nnx.List([make(own, layout.prefix + index) for index in range(layout.period)])
+            group_factory = factory.with_key(key)
+            return nnx.List([make_block(group_factory, layout.prefix + index) for index in range(layout.period)])
 
-        self.layout, self.compute = layout, parts.compute
-        self.prefix = nnx.List([make(parts, number) for number in range(layout.prefix)])
-        keys = jax.random.split(parts.rngs.params(), layout.repeats)
-        self.group = nnx.vmap(make_group)(keys) if layout.repeats else None
-        self.suffix = nnx.List([make(parts, number) for number in range(layout.suffix_start, layout.layers)])
+        self.layout = layout
+        self.compute = factory.compute
+        self.prefix = nnx.List([make_block(factory, layer) for layer in range(layout.prefix)])
+        group_keys = jax.random.split(factory.rngs.params(), layout.repeats)
+        self.group = nnx.vmap(make_group)(group_keys) if layout.repeats else None
+        self.suffix = nnx.List([make_block(factory, layer) for layer in range(layout.suffix_start, layout.layers)])
 
-    def __call__(self, x: jax.Array, dropout: Dropout, *context: Any) -> jax.Array:
-        """Every layer is called as `layer(x, dropout, *context)`."""
-        dropout_of, pin, remat = dropout.by_layer(), self.compute.pin_rows or (lambda x: x), self.compute.remat
+    def __call__(self, x: jax.Array, inputs: BlockInputs, dropout: Dropout) -> jax.Array:
+        """[rows, length, width] -> the same."""
+        compute = self.compute
+        layout = self.layout
+        layer_dropout = dropout.per_layer()
 
-        def run_one(layer: Any, x: jax.Array, number: int | jax.Array) -> jax.Array:
-            return pin(layer(x, dropout_of(number), *context))
+        def run_block(block: Any, x: jax.Array, layer: int | jax.Array) -> jax.Array:
+            return compute.shard_activations(block(x, inputs, layer_dropout(layer)))
 
-        def run(layers: nnx.List, x: jax.Array, first: int | jax.Array, *, in_a_loop: bool = False) -> jax.Array:
-            step = (
-                run_one if remat == "none" else jax.checkpoint(run_one, policy=_KEPT[remat], prevent_cse=not in_a_loop)
-            )
-            for index, layer in enumerate(layers):
-                x = step(layer, x, first + index)
+        def run_blocks(blocks: nnx.List, x: jax.Array, first_layer: int | jax.Array, *, in_scan: bool) -> jax.Array:
+            run = run_block
+            if compute.remat != "none":
+                run = jax.checkpoint(run_block, policy=_REMAT_POLICIES[compute.remat], prevent_cse=not in_scan)
+            for index, block in enumerate(blocks):
+                x = run(block, x, first_layer + index)
             return x
 
-        x = run(self.prefix, pin(x), 0)
+        def scan_body(x: jax.Array, repeat: tuple[nnx.List, jax.Array]) -> tuple[jax.Array, None]:
+            blocks, first_layer = repeat
+            return run_blocks(blocks, x, first_layer, in_scan=True), None
+
+        x = run_blocks(self.prefix, compute.shard_activations(x), 0, in_scan=False)
         if self.group is not None:
-            firsts = self.layout.prefix + self.layout.period * jnp.arange(self.layout.repeats)
-            if self.compute.scan and self.layout.repeats > 1:
-                x, _ = jax.lax.scan(
-                    lambda x, one: (run(one[0], x, one[1], in_a_loop=True), None), x, (self.group, firsts)
-                )
+            first_layers = layout.prefix + layout.period * jnp.arange(layout.repeats)
+            if compute.scan and layout.repeats > 1:
+                x, _ = jax.lax.scan(scan_body, x, (self.group, first_layers))
             else:
-                for group, first in zip(_unstacked(self.group), firsts, strict=True):
-                    x = run(group, x, first)
-        return run(self.suffix, x, self.layout.suffix_start)
+                for blocks, first_layer in zip(_unstack(self.group), first_layers, strict=True):
+                    x = run_blocks(blocks, x, first_layer, in_scan=False)
+        return run_blocks(self.suffix, x, layout.suffix_start, in_scan=False)
 
 
-def _unstacked(group: nnx.List) -> list[nnx.List]:
+def _unstack(group: nnx.List) -> list[nnx.List]:
+    """The group's blocks for each repeat."""
     leaves, structure = jax.tree.flatten(group)
-    return [jax.tree.unflatten(structure, one) for one in zip(*map(jnp.unstack, leaves), strict=True)]
+    leaves_by_repeat = zip(*map(jnp.unstack, leaves), strict=True)
+    return [jax.tree.unflatten(structure, repeat_leaves) for repeat_leaves in leaves_by_repeat]

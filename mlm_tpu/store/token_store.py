@@ -125,7 +125,7 @@ def _open_store(folder: Path) -> tuple[list[pa.RecordBatch], dict[str, int], lis
     """The memory-mapped shards, the counts and the notes of one source's store."""
     try:
         index = storage.read_json(folder / INDEX)
-        require_format(index["format"], FORMAT, folder)
+        require_format(index["format"], [FORMAT], folder)
         mapped_shards = [shards.memory_map(folder / name) for name in index["shards"]]
     except (OSError, pa.ArrowInvalid) as error:
         raise UserError(

@@ -1,6 +1,6 @@
-"""Randomness as a hash of counters, so that any host can draw any record's numbers, in any release of NumPy.
+"""Random numbers as hashes of counters, so that any host can draw any example's, in any release of NumPy.
 
-Stored runs resume on these exact values. A change here needs a new `batching.schedule.VERSION`.
+Stored runs resume on these exact values. A change here is a new version of the batch order.
 """
 
 from enum import IntEnum
@@ -13,10 +13,11 @@ from mlm_tpu.store.token_store import Ints
 from mlm_tpu.tasks.ragged import Ragged
 
 Keys = NDArray[np.uint64]
+_FEISTEL_ROUNDS = 6
 
 
-class Use(IntEnum):
-    """Keeps the numbers drawn for one purpose apart from those for another."""
+class Purpose(IntEnum):
+    """Keeps the numbers that are drawn for one purpose independent of those for another."""
 
     RECORD_ORDER = 1
     ROW_ORDER = 2
@@ -30,7 +31,7 @@ class Use(IntEnum):
 
 
 def hashed(*parts: int | NDArray[Any]) -> Keys:
-    """64 bits for each combination of the parts, which broadcast. The mixer is SplitMix64's."""
+    """64 random bits for each combination of the parts, which broadcast. The mixer is SplitMix64's."""
     state = np.zeros(1, np.uint64)
     for part in parts:
         state = (state ^ np.asarray(part).astype(np.uint64, copy=False)) + np.uint64(0x9E3779B97F4A7C15)
@@ -40,48 +41,65 @@ def hashed(*parts: int | NDArray[Any]) -> Keys:
     return state
 
 
-def below(keys: Keys, limits: int | Ints) -> Ints:
+def randint(keys: Keys, limits: int | Ints) -> Ints:
+    """An integer in range(limit) for each key."""
     return (keys % np.asarray(limits).astype(np.uint64)).astype(np.int64)
 
 
-def shuffled(count: int, *parts: int) -> Ints:
+def uniform(keys: Keys) -> NDArray[np.float64]:
+    """A number in [0, 1) for each key, from its top 24 bits."""
+    return (keys >> np.uint64(40)) / 2.0**24
+
+
+def permutation(count: int, *parts: int) -> Ints:
     """A permutation of range(count)."""
     return np.argsort(hashed(*parts, np.arange(count)), kind="stable")
 
 
 def permute(indices: Ints, sizes: Ints, keys: Keys) -> Ints:
-    """Where each index lands in a permutation of range(size), without building the permutation.
+    """Where each index lands in its key's permutation of range(size), without building the permutation.
 
-    A Feistel network shuffles the smallest square that holds the range; what lands outside it goes round again.
+    A Feistel network shuffles the smallest square that holds the range. What lands outside the range goes round again.
     """
     result = indices.copy()
-    waiting = np.arange(len(indices))
-    while len(waiting):
-        side, key = np.ceil(np.sqrt(sizes[waiting])).astype(np.int64), keys[waiting]
-        left, right = np.divmod(result[waiting], side)
-        for turn in range(6):
-            left, right = right, (left + below(hashed(key + (right * 8 + turn).astype(np.uint64)), side)) % side
-        result[waiting] = left * side + right
-        waiting = waiting[result[waiting] >= sizes[waiting]]
+    pending = np.arange(len(indices))
+    while len(pending):
+        side = np.ceil(np.sqrt(sizes[pending])).astype(np.int64)
+        pending_keys = keys[pending]
+        left, right = np.divmod(result[pending], side)
+        for round_number in range(_FEISTEL_ROUNDS):
+            round_keys = hashed(pending_keys + (right * 8 + round_number).astype(np.uint64))
+            left, right = right, (left + randint(round_keys, side)) % side
+        result[pending] = left * side + right
+        pending = pending[result[pending] >= sizes[pending]]
     return result
 
 
-def priorities(records: Ragged, keys: Keys) -> Keys:
-    """[size]: values that sort by record and at random within it. No two are equal, and bit 32 is left clear."""
+def priorities(sequences: Ragged, keys: Keys) -> Keys:
+    """[size]: values that sort by sequence, and at random within it. No two are equal, and bit 32 is left clear."""
+    low_keys = sequences.repeat(keys.astype(np.uint32))
+    high_keys = sequences.repeat((keys >> np.uint64(32)).astype(np.uint32))
     # Each step maps 32 bits one to one, so positions that differ cannot tie.
-    bits = records.offsets.astype(np.uint32) + records.spread(keys.astype(np.uint32))
+    bits = sequences.offsets.astype(np.uint32) + low_keys
     bits = (bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B)
-    bits += records.spread((keys >> np.uint64(32)).astype(np.uint32))
+    bits += high_keys
     bits = (bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35)
     bits ^= bits >> np.uint32(16)
-    return records.spread(np.arange(len(keys), dtype=np.uint64) << np.uint64(33)) | bits
+    sequence_bits = np.arange(len(keys), dtype=np.uint64) << np.uint64(33)
+    return sequences.repeat(sequence_bits) | bits
 
 
-def choose(records: Ragged, counts: Ints, keys: Keys, allowed: NDArray[np.bool_] | None = None) -> Ints:
-    """Sorted indices of `counts` elements from each record, or of all that are `allowed` where those are fewer."""
-    order = priorities(records, keys)
+def choose(sequences: Ragged, counts: Ints, keys: Keys, allowed: NDArray[np.bool_] | None = None) -> Ints:
+    """Sampling without replacement: the sorted flat indices of `counts` elements from each sequence.
+
+    Only `allowed` elements are chosen, and all of them where they are fewer.
+    """
+    priority = priorities(sequences, keys)
     if allowed is not None:
-        order[~allowed] |= np.uint64(1 << 32)
-    ranked = np.append(np.sort(order), ~np.uint64(0))
-    chosen = order < records.spread(ranked[records.starts + counts])
-    return np.flatnonzero(chosen if allowed is None else chosen & allowed)
+        priority[~allowed] |= np.uint64(1 << 32)  # to the end of their sequence
+    ranked = np.append(np.sort(priority), ~np.uint64(0))
+    thresholds = ranked[sequences.starts + counts]
+    is_chosen = priority < sequences.repeat(thresholds)
+    if allowed is not None:
+        is_chosen &= allowed
+    return np.flatnonzero(is_chosen)

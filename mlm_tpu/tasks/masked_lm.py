@@ -1,78 +1,113 @@
-"""BERT's objective, with new masks each epoch."""
+"""Masked language modelling, as in BERT: dynamic masking of tokens or of whole words."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlm_tpu.config.schema import ObjectiveConfig
-from mlm_tpu.errors import UserError
 from mlm_tpu.store.token_store import Ints
-from mlm_tpu.tasks.hashing import Keys, Use, below, choose, hashed, priorities
+from mlm_tpu.tasks.hashing import Keys, Purpose, choose, hashed, priorities, randint, uniform
 from mlm_tpu.tasks.ragged import Ragged
-from mlm_tpu.tasks.task import Corrupted, Tokens, exact, scaled
+from mlm_tpu.tasks.rounding import as_fraction, round_product
+from mlm_tpu.tasks.special_tokens import TokenizerNeeds, require_special_token
+from mlm_tpu.tasks.task import IGNORED, ArraySpec, Axis, Content, EncodedExamples, Examples, Sizes, Tokens
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 
 class MaskedLM:
-    def __init__(self, tokenizer: Tokenizer, settings: ObjectiveConfig) -> None:
-        mask_id, pad_id = tokenizer.special_token_id("mask_token"), tokenizer.special_token_id("pad_token")
-        if mask_id is None or pad_id is None:
-            raise UserError(
-                f"The tokenizer has no {'mask' if mask_id is None else 'pad'} token, which a masked LM needs.\n"
-                "Set tokenizer.add_missing=true to add it, or remove tokenizer.source to train one."
-            )
-        self.mask_id, self.pad_id = mask_id, pad_id
-        self.before, self.after = tokenizer.template_ids
-        self.separator = self.after[-1] if self.after else None
-        self.rate = exact(settings.rate)
-        self.mask_share, self.random_share = settings.mask_replace_prob, settings.random_replace_prob
-        self.is_ordinary = tokenizer.is_text_token
-        self.ordinary_ids = np.flatnonzero(tokenizer.is_text_token)
-        self.word_starts = tokenizer.word_starts() if settings.whole_word else None
+    def __init__(self, tokenizer: Tokenizer, settings: ObjectiveConfig, max_length: int) -> None:
+        self._mask_id = require_special_token(tokenizer, "mask_token", needed_by="a masked LM")
+        pad_id = require_special_token(tokenizer, "pad_token", needed_by="a masked LM")
+        self._tokenizer = tokenizer
+        self._settings = settings
+        self._mask_rate = as_fraction(settings.rate)
+        self._prefix, self._suffix = tokenizer.template_ids  # such as [CLS] and [SEP]
+        self._text_token_ids = np.flatnonzero(tokenizer.is_text_token)
+        self._starts_word = tokenizer.word_starts() if settings.whole_word else None
 
-    def sizes(self, lengths: Ints) -> tuple[Ints, Ints]:
-        return lengths + len(self.before) + len(self.after), np.maximum(scaled(lengths, self.rate), 1)
+        self.separator = self._suffix[-1] if self._suffix else None
+        self.arrays = (
+            ArraySpec("input_ids", Axis.INPUTS, Content.TOKEN_IDS, padding=pad_id),
+            ArraySpec("segment_ids", Axis.INPUTS, Content.SEGMENT_IDS),
+            ArraySpec("positions", Axis.INPUTS, Content.POSITIONS),
+            ArraySpec("target_positions", Axis.TARGETS, Content.INPUT_INDICES),
+            ArraySpec("labels", Axis.TARGETS, Content.TOKEN_IDS, padding=IGNORED),
+        )
 
-    def corrupt(self, tokens: Tokens, records: Ragged, keys: Keys) -> Corrupted:
-        input_lengths, budgets = self.sizes(records.lengths)
-        chosen = self._choose(tokens, records, budgets, hashed(Use.TARGETS, keys))
-        owners = np.searchsorted(records.ends, chosen, side="right")
-        positions = chosen - records.starts[owners] + len(self.before)
+    @staticmethod
+    def tokenizer_needs(settings: ObjectiveConfig, max_length: int) -> TokenizerNeeds:
+        return TokenizerNeeds({"pad_token": "<pad>", "mask_token": "<mask>"})
 
-        draws = hashed(Use.REPLACEMENT, keys[owners], positions)
-        fate = (draws >> np.uint64(40)) / 2.0**24
-        random_ids = self.ordinary_ids[below(draws, len(self.ordinary_ids))]
-        labels = tokens[chosen]
-        shown = np.where(fate < self.mask_share + self.random_share, random_ids, labels)
+    def sizes(self, lengths: Ints) -> Sizes:
+        inputs = lengths + len(self._prefix) + len(self._suffix)
+        targets = np.maximum(round_product(lengths, self._mask_rate), 1)
+        return Sizes(inputs, targets)
 
-        inputs = Ragged(input_lengths)
-        input_ids = np.empty(inputs.size, np.int32)
-        input_ids[records.ranges(inputs.starts + len(self.before))] = tokens
-        input_ids[inputs.starts[:, None] + np.arange(len(self.before))] = self.before
-        input_ids[inputs.ends[:, None] + np.arange(-len(self.after), 0)] = self.after
-        input_ids[inputs.starts[owners] + positions] = np.where(fate < self.mask_share, self.mask_id, shown)
-        targets = Ragged(np.bincount(owners, minlength=len(keys)))
-        return Corrupted(inputs, input_ids, targets, labels, target_positions=positions)
+    def encode(self, examples: Examples) -> EncodedExamples:
+        sizes = self.sizes(examples.layout.lengths)
+        chosen = self._choose_targets(examples, sizes.targets)
+        labels = examples.text[chosen]
+        owners = np.searchsorted(examples.layout.ends, chosen, side="right")
+        target_positions = chosen - examples.layout.starts[owners] + len(self._prefix)
 
-    def _choose(self, tokens: Tokens, records: Ragged, budgets: Ints, keys: Keys) -> Ints:
-        ordinary = self.is_ordinary[tokens]
-        if self.word_starts is None:
-            return choose(records, budgets, keys, allowed=ordinary)
+        inputs = Ragged(sizes.inputs)
+        input_ids = self._add_special_tokens(examples, inputs)
+        replacement_keys = hashed(Purpose.REPLACEMENT, examples.keys[owners], target_positions)
+        input_ids[inputs.starts[owners] + target_positions] = self._replace(labels, replacement_keys)
+
+        targets = Ragged(np.bincount(owners, minlength=len(examples.keys)))
+        values = {"input_ids": input_ids, "target_positions": target_positions, "labels": labels}
+        return EncodedExamples(inputs, targets, values)
+
+    def format_targets(self, values: np.ndarray) -> str:
+        return " | ".join(self._tokenizer.decode([token]).strip() for token in values)
+
+    def _choose_targets(self, examples: Examples, budgets: Ints) -> Ints:
+        """The sorted indices in `examples.text` of the tokens to predict. A special token is never one."""
+        keys = hashed(Purpose.TARGETS, examples.keys)
+        is_text = self._tokenizer.is_text_token[examples.text]
+        if self._starts_word is None:
+            return choose(examples.layout, budgets, keys, allowed=is_text)
+
         # A separator ends a word, even where the next record begins without a space.
-        follows_separator = np.roll(tokens == self.separator, 1)
-        begins = self.word_starts[tokens] | (records.offsets == 0) | follows_separator
-        words = Ragged(np.diff(np.flatnonzero(begins), append=len(tokens)))
-        taken = _take_words(Ragged(records.sums(begins)), words.sums(ordinary), budgets, keys)
-        return np.flatnonzero(words.spread(taken) & ordinary)
+        follows_separator = np.roll(examples.text == self.separator, 1)
+        starts_word = self._starts_word[examples.text] | (examples.layout.offsets == 0) | follows_separator
+        tokens_by_word = Ragged(np.diff(np.flatnonzero(starts_word), append=len(examples.text)))
+        words_by_example = Ragged(examples.layout.sums(starts_word))
+        is_word_chosen = _choose_whole_words(words_by_example, tokens_by_word.sums(is_text), budgets, keys)
+        return np.flatnonzero(tokens_by_word.repeat(is_word_chosen) & is_text)
+
+    def _add_special_tokens(self, examples: Examples, inputs: Ragged) -> Tokens:
+        input_ids = np.empty(inputs.size, np.int32)
+        input_ids[examples.layout.ranges(inputs.starts + len(self._prefix))] = examples.text
+        input_ids[inputs.starts[:, None] + np.arange(len(self._prefix))] = self._prefix
+        input_ids[inputs.ends[:, None] + np.arange(-len(self._suffix), 0)] = self._suffix
+        return input_ids
+
+    def _replace(self, labels: Tokens, keys: Keys) -> Tokens:
+        """What the model sees at each target. BERT's 80/10/10: a mask, a random token or the token itself."""
+        draws = uniform(keys)
+        is_masked = draws < self._settings.mask_replace_prob
+        is_replaced = draws < self._settings.mask_replace_prob + self._settings.random_replace_prob
+        random_ids = self._text_token_ids[randint(keys, len(self._text_token_ids))]
+        return np.where(is_masked, self._mask_id, np.where(is_replaced, random_ids, labels))
 
 
-def _take_words(records: Ragged, costs: Ints, budgets: Ints, keys: Keys) -> np.ndarray:
-    """[words]: as BERT does, go through a record's words at random and take each that still fits its budget."""
-    taken = np.zeros(records.size, bool)
-    waiting, left = np.argsort(priorities(records, keys)), budgets
-    while len(waiting := waiting[costs[waiting] <= left[records.owners[waiting]]]):
-        owners = records.owners[waiting]
-        spent = np.cumsum(costs[waiting])
-        spent -= (spent - costs[waiting])[np.searchsorted(owners, owners)]
-        fits = spent <= left[owners]
-        taken[waiting[fits]] = True
-        waiting, left = waiting[~fits], budgets - records.sums(costs * taken)
-    return taken
+def _choose_whole_words(words: Ragged, word_sizes: Ints, budgets: Ints, keys: Keys) -> NDArray[np.bool_]:
+    """[words]: as BERT does, go through an example's words in random order, and take each that still fits its budget.
+
+    Each round takes, for all examples at once, the words up to the first that does not fit.
+    """
+    is_chosen = np.zeros(words.size, bool)
+    candidates = np.argsort(priorities(words, keys))
+    while True:
+        remaining = budgets - words.sums(word_sizes * is_chosen)
+        candidates = candidates[word_sizes[candidates] <= remaining[words.owners[candidates]]]
+        if not len(candidates):
+            return is_chosen
+        owners = words.owners[candidates]
+        running_size = np.cumsum(word_sizes[candidates])
+        first_of_owner = np.searchsorted(owners, owners)
+        size_before_owner = (running_size - word_sizes[candidates])[first_of_owner]
+        fits = running_size - size_before_owner <= remaining[owners]
+        is_chosen[candidates[fits]] = True
+        candidates = candidates[~fits]

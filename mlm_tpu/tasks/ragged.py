@@ -1,4 +1,4 @@
-"""Index arithmetic for records of different lengths that lie end to end in one array."""
+"""Index arithmetic for sequences of different lengths that lie end to end in one flat array."""
 
 from functools import cached_property
 from typing import Any
@@ -10,31 +10,33 @@ from mlm_tpu.store.token_store import Ints
 
 
 class Ragged:
+    """The layout of the flat array. With lengths [2, 3], starts are [0, 2], ends are [2, 5] and size is 5."""
+
     def __init__(self, lengths: Ints) -> None:
         self.lengths = lengths
         self.ends: Ints = np.cumsum(lengths)
         self.starts: Ints = self.ends - lengths
         self.size = int(lengths.sum())
 
-    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
-        """[records] -> [size]: each record's value at all of its elements."""
+    def repeat(self, values: NDArray[Any]) -> NDArray[Any]:
+        """[sequences] -> [size]: each sequence's value, at all of its elements."""
         return np.repeat(values, self.lengths)
 
     def ranges(self, starts: Ints) -> Ints:
-        """[records] -> [size]: counting up from each record's own start."""
-        return np.arange(self.size) + self.spread(starts - self.starts)
+        """[sequences] -> [size]: counting up from each sequence's value."""
+        return np.arange(self.size) + self.repeat(starts - self.starts)
 
     def sums(self, values: NDArray[Any]) -> Ints:
-        """[size] -> [records]."""
-        running = np.append(0, np.cumsum(values))
-        return running[self.ends] - running[self.starts]
+        """[size] -> [sequences]: the sum over each sequence."""
+        running_sum = np.append(0, np.cumsum(values))
+        return running_sum[self.ends] - running_sum[self.starts]
 
     @cached_property
     def owners(self) -> Ints:
-        """[size]: the record that each element belongs to."""
-        return self.spread(np.arange(len(self.lengths)))
+        """[size]: the sequence that each element belongs to."""
+        return self.repeat(np.arange(len(self.lengths)))
 
     @cached_property
     def offsets(self) -> Ints:
-        """[size]: each element's position in its record."""
+        """[size]: each element's position in its sequence."""
         return self.ranges(np.zeros_like(self.starts))

@@ -1,53 +1,92 @@
-"""What the packer and the loader ask of an objective."""
+"""The data half of a task: all that the packer and the loader know of it. `models/objective.py` has the model half."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import Protocol
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from mlm_tpu.store.token_store import Ints
 from mlm_tpu.tasks.hashing import Keys
 from mlm_tpu.tasks.ragged import Ragged
 
-IGNORED = -100  # the label of an unused target slot
+IGNORED = -100  # the label of an unused target position, as in Transformers
 Tokens = NDArray[np.int32]
 
 
+class Axis(Enum):
+    """The second axis of a batch's array. The first is its rows."""
+
+    INPUTS = auto()
+    TARGETS = auto()
+
+
+class Content(Enum):
+    """What an array holds. That says who fills it, and which values a collate hook may put there."""
+
+    # From the task
+    TOKEN_IDS = auto()
+    NUMBERS = auto()
+    INPUT_INDICES = auto()  # The task counts from the example's first input, and the loader from the row's.
+    # From the loader
+    SEGMENT_IDS = auto()  # the example's number in its row, from 1
+    POSITIONS = auto()  # within the example, from 0
+
+
 @dataclass(frozen=True)
-class Corrupted:
-    """Records end to end, as the model sees them. Targets point at inputs, or have a decoder's inputs."""
+class ArraySpec:
+    name: str
+    axis: Axis
+    content: Content
+    padding: float = 0
+    dtype: DTypeLike = np.int32
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Examples as they are read from the store, end to end."""
+
+    text: Tokens  # [tokens], without special tokens
+    layout: Ragged  # which of those tokens are whose
+    keys: Keys  # [examples]: the source of all randomness, a hash of the seed, the epoch and the example
+
+
+@dataclass(frozen=True)
+class EncodedExamples:
+    """The same examples as the model sees them, end to end."""
 
     inputs: Ragged
-    input_ids: Tokens
     targets: Ragged
-    labels: Tokens
-    target_positions: Ints | None = None  # counted from the record's own start
-    decoder_input_ids: Tokens | None = None
+    values: Mapping[str, np.ndarray]  # [inputs.size] or [targets.size], for each array that the task fills
 
 
-class Objective(Protocol):
+class Sizes(NamedTuple):
+    """The positions that examples take in a row."""
+
+    inputs: Ints
+    targets: Ints  # at most
+
+
+class Task(Protocol):
     @property
-    def pad_id(self) -> int: ...
+    def arrays(self) -> tuple[ArraySpec, ...]:
+        """The arrays of a batch.
+
+        `input_ids`, `segment_ids` and `labels` are among them. So is one on the targets' axis, of input indices or of
+        segment ids, that tells which example a target belongs to.
+        """
 
     @property
     def separator(self) -> int | None:
-        """What stands between records in an unbroken stream."""
+        """The token between records that are concatenated."""
 
-    def sizes(self, lengths: Ints) -> tuple[Ints, Ints]:
-        """The input slots that records of these lengths take, and the most target slots."""
+    def sizes(self, lengths: Ints) -> Sizes:
+        """The sizes of examples with so many tokens. The input size must grow with the length."""
 
-    def corrupt(self, tokens: Tokens, records: Ragged, keys: Keys) -> Corrupted:
-        """A record's result depends on its own tokens and key alone."""
+    def encode(self, examples: Examples) -> EncodedExamples:
+        """An example's result may depend on its own tokens and key alone."""
 
-
-def exact(value: float) -> Fraction:
-    """The fraction that a user means by a decimal such as 0.15."""
-    return Fraction(value).limit_denominator(1_000_000)
-
-
-def scaled(values: Ints, factor: Fraction) -> Ints:
-    """round(values * factor), ties to even. In floats the result would depend on their precision."""
-    quotient, remainder = np.divmod(values * factor.numerator, factor.denominator)
-    return quotient + (2 * remainder + quotient % 2 > factor.denominator)
+    def format_targets(self, values: np.ndarray) -> str:
+        """One example's labels or predictions, [targets], for a person to read."""

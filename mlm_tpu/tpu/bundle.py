@@ -7,10 +7,10 @@ import sys
 import tarfile
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import yaml
 
+from mlm_tpu.config.keys import map_hooks
 from mlm_tpu.config.presets import PRESETS
 from mlm_tpu.config.schema import Config, nest
 from mlm_tpu.errors import UserError
@@ -65,7 +65,7 @@ class Bundle:
             if key == "tokenizer.source" and is_local_tokenizer(value):
                 values[key] = self._add_tokenizer(Path(value).expanduser())
             else:
-                values[key] = self._map_hooks(key, value)
+                values[key] = map_hooks(key, value, self._add_hook)
         if config.train.platform == "auto":
             values["train.platform"] = "tpu"
         self._files["config.yaml"] = yaml.safe_dump(nest(values), allow_unicode=True).encode()
@@ -75,16 +75,6 @@ class Bundle:
         for file in _tokenizer_files(path):
             self._files[f"tokenizer/{file.name}"] = file.read_bytes()
         return "tokenizer" if path.is_dir() else f"tokenizer/{path.name}"
-
-    def _map_hooks(self, key: str, value: Any) -> Any:
-        """The config value, with each hook in it replaced by the result of `_add_hook`."""
-        if isinstance(value, list):
-            return [self._map_hooks(key, item) for item in value]
-        if isinstance(value, dict):
-            return {name: self._map_hooks(name, item) for name, item in value.items()}
-        if value and key.endswith(("transform", "collate")):
-            return self._add_hook(key, value)
-        return value
 
     def _add_hook(self, key: str, reference: str) -> str:
         """Add the files of a hook, `file.py:function` or `module:function`, and return its reference on a worker."""

@@ -1,56 +1,89 @@
-"""A run's four charts, as one SVG."""
+"""The report's four charts, as one SVG."""
 
 import io
+import math
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from mlm_tpu.tracking.jsonl import Line
+from mlm_tpu.tracking.jsonl import MetricsLine
 
-_MOST_POINTS, _MOST_BARS = 1500, 64
-_STYLE = {"svg.fonttype": "none", "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-_STYLE |= {"axes.titlelocation": "left", "legend.frameon": False, "font.size": 9, "axes.formatter.useoffset": False}
+_MAX_POINTS = 1500
+_MAX_MARKED_POINTS = 19
+_MAX_BARS = 64
+_STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 9,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.formatter.useoffset": False,
+}
 
 
-def charts(lines: list[Line], overview: dict[str, Any]) -> str:
+def draw_charts(lines: list[MetricsLine], overview: dict[str, Any]) -> str:
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(10, 6.4))
-        (loss, lengths), (rate, speed) = figure.subplots(2, 2)
+        (loss_axes, length_axes), (lr_axes, speed_axes) = figure.subplots(2, 2)
         figure.subplots_adjust(0.07, 0.08, 0.98, 0.95, wspace=0.2, hspace=0.38)
-        _curve(loss, lines, "train", "loss", "train", linewidth=1)
-        for key in dict.fromkeys(key for line in lines for key in line if key.startswith("loss")):
-            _curve(loss, lines, "validation", key, key.replace("loss", "validation", 1), marker="o", markersize=3)
-        loss.axhline(overview["unigram_entropy"], color="grey", linestyle=":", label="unigram entropy")
-        loss.legend()
-        _curve(rate, lines, "train", "lr")
-        _curve(speed, lines, "train", "tokens_per_second")
-        for axes, title in ((loss, "Loss, in nats a target"), (rate, "Learning rate"), (speed, "Real tokens a second")):
-            axes.set(title=title, xlabel="step")
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        for axes in (rate, speed):
-            axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-        speed.yaxis.set_major_formatter(EngFormatter(sep=""))
-        _histogram(lengths, overview)
-        written = io.StringIO()
-        figure.savefig(written, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return written.getvalue()[written.getvalue().index("<svg") :]
+        _draw_losses(loss_axes, lines, overview["unigram_entropy"])
+        _draw_lengths(length_axes, overview)
+        _draw_from_zero(lr_axes, lines, "lr", "Learning rate")
+        _draw_from_zero(speed_axes, lines, "tokens_per_second", "Tokens per second, without padding")
+        speed_axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+        document = io.StringIO()
+        figure.savefig(document, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    svg = document.getvalue()
+    return svg[svg.index("<svg") :]  # without the XML declaration
 
 
-def _curve(axes: Any, lines: list[Line], split: str, key: str, label: str | None = None, **style: Any) -> None:
-    points = [(line["step"], line[key]) for line in lines if line["split"] == split and line.get(key) is not None]
-    if points:
-        shown = points[::-1][:: len(points) // _MOST_POINTS + 1]
-        axes.plot(*zip(*shown, strict=True), label=label, **{"marker": "." if len(points) < 20 else None} | style)
+def _draw_losses(axes: Axes, lines: list[MetricsLine], unigram_entropy: float) -> None:
+    _draw_curve(axes, lines, "train", "loss", label="train", linewidth=1)
+    loss_names = dict.fromkeys(name for line in lines for name in line if name.startswith("loss"))
+    for name in loss_names:
+        label = name.replace("loss", "validation", 1)
+        _draw_curve(axes, lines, "validation", name, label=label, marker="o", markersize=3)
+    axes.axhline(unigram_entropy, color="grey", linestyle=":", label="unigram entropy")
+    axes.legend()
+    _label_steps(axes, "Loss, in nats per target")
 
 
-def _histogram(axes: Any, overview: dict[str, Any]) -> None:
+def _draw_from_zero(axes: Axes, lines: list[MetricsLine], name: str, title: str) -> None:
+    _draw_curve(axes, lines, "train", name)
+    _, top = axes.get_ylim()
+    axes.set_ylim(0, 1.05 * top)
+    _label_steps(axes, title)
+
+
+def _draw_curve(axes: Axes, lines: list[MetricsLine], split: str, name: str, **style: Any) -> None:
+    points = [(line["step"], line[name]) for line in lines if line["split"] == split and line.get(name) is not None]
+    if not points:
+        return
+    stride = len(points) // _MAX_POINTS + 1
+    steps, values = zip(*points[::-stride], strict=True)  # from the end, so that the last step is shown
+    style.setdefault("marker", "." if len(points) <= _MAX_MARKED_POINTS else None)
+    axes.plot(steps, values, **style)
+
+
+def _label_steps(axes: Axes, title: str) -> None:
+    axes.set(title=title, xlabel="step")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+
+
+def _draw_lengths(axes: Axes, overview: dict[str, Any]) -> None:
     counts = overview["input_lengths"]
-    edges = np.arange(0, len(counts) + (width := -(-(len(counts) - 1) // _MOST_BARS)) - 1, width) + 0.5
-    axes.stairs(np.histogram(np.arange(len(counts)), edges, weights=counts)[0], edges, fill=True)
+    longest = len(counts) - 1
+    bar_width = math.ceil(longest / _MAX_BARS)
+    edges = np.arange(0, longest + bar_width, bar_width) + 0.5
+    heights, _ = np.histogram(np.arange(len(counts)), edges, weights=counts)
+    axes.stairs(heights, edges, fill=True)
     for index, length in enumerate(overview["buckets"]):
         axes.axvline(length + 0.5, color="C1", linestyle="--", label=None if index else "bucket")
-    axes.set(title=f"Examples by length; rows are {overview['fill']:.1%} full", xlabel="input slots")
+    axes.set(title=f"Examples by length; packing efficiency {overview['fill']:.1%}", xlabel="input tokens")
     axes.legend()

@@ -1,1 +1,1 @@
-"""Devices, the optimizer, the compiled step and the loop around it."""
+"""The train step, the optimizers, compiling, checkpoints, and the loop around them."""

@@ -1,4 +1,8 @@
-"""Orbax checkpoints, one folder a step, written while training goes on."""
+"""Saving and restoring Orbax checkpoints: one folder per step, written while training goes on.
+
+Orbax's CheckpointManager is not used. It would wait for all hosts where one alone exports, and would delete a copied
+checkpoint as unfinished.
+"""
 
 import logging
 import traceback
@@ -6,7 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import jax
@@ -18,119 +22,151 @@ from mlm_tpu import console, storage
 from mlm_tpu.distributed import cluster, memory
 from mlm_tpu.errors import UserError, first_line, require_format
 from mlm_tpu.models.network import Weights
-from mlm_tpu.training.step import State
+from mlm_tpu.training import checkpoint_format
+from mlm_tpu.training.checkpoint_format import METADATA_ITEM, Checksums, Items
+from mlm_tpu.training.state import TrainProgress, TrainState
 
-FORMAT = 1
 T = TypeVar("T")
 
 
-def _is_not_orbaxs_traceback(record: logging.LogRecord) -> bool:
+def _is_not_orbax_traceback(record: logging.LogRecord) -> bool:
     """A failed write is raised to us and explained. Orbax logs it too, and asyncio does for each other array."""
     frames = traceback.extract_tb(record.exc_info[2]) if record.exc_info else []
     return not any("orbax" in frame.filename for frame in frames)
 
 
-logging.getLogger("absl").addFilter(_is_not_orbaxs_traceback)
-logging.getLogger("asyncio").addFilter(_is_not_orbaxs_traceback)
+logging.getLogger("absl").addFilter(_is_not_orbax_traceback)
+logging.getLogger("asyncio").addFilter(_is_not_orbax_traceback)
 
 
 class DamagedCheckpoint(UserError):
     pass
 
 
-@dataclass
-class Position:
-    """What a run needs besides its arrays. The step is also the place in the data: it numbers the next batch."""
-
-    step: int = 0
-    tokens: int = 0
-    skipped_steps: int = 0
-    best: list[tuple[float, int]] = field(default_factory=list)  # the lowest validation losses, with their steps
-    evaluations_since_best: int = 0
-
-    @property
-    def best_steps(self) -> list[int]:
-        return [step for _, step in self.best]
-
-    @property
-    def best_step(self) -> int | None:
-        return next(iter(self.best_steps), None)
-
-    def note_validation(self, loss: float, keep: int) -> None:
-        self.best = sorted([(loss, self.step), *((loss, step) for loss, step in self.best)])[:keep]
-        self.evaluations_since_best = 0 if self.best_step == self.step else self.evaluations_since_best + 1
-
-
 class Checkpoints:
-    """Keeps the last `keep` steps and the best ones. An older step goes only once a newer one is whole."""
+    """Keeps the last `keep_latest` steps and the best ones. An older step goes only once a newer one is complete."""
 
-    def __init__(self, folder: storage.Location, keep: int | None = None) -> None:
-        self.folder, self._keep = folder, keep
-        self._writer: ocp.AsyncCheckpointer | None = None
-        self._saving: Future[None] | None = None
+    def __init__(self, folder: storage.Location, keep_latest: int | None = None) -> None:
+        self.folder = folder
+        self._keep_latest = keep_latest
+        self._checkpointer: ocp.AsyncCheckpointer | None = None
+        self._pending_save: Future[None] | None = None
 
     def steps(self) -> list[int]:
-        """On a disk, Orbax gives a folder its step's name once it is whole. In a bucket it adds a mark."""
-        numbered = [path for path in storage.children(self.folder) if path.name.isdecimal()]
-        whole = [path for path in numbered if not storage.is_remote(path) or (path / "commit_success.txt").exists()]
-        return sorted(int(path.name) for path in whole)
+        """The complete steps. On a disk, Orbax names a folder after its step once it is. In a bucket it adds a mark."""
+        paths = [path for path in storage.children(self.folder) if path.name.isdecimal()]
+        if storage.is_remote(self.folder):
+            paths = [path for path in paths if (path / "commit_success.txt").exists()]
+        return sorted(int(path.name) for path in paths)
 
-    def save(self, state: State, position: Position) -> None:
-        self.wait()
-        arrays = {"weights": state.weights, "optimizer": _by_name(state.moments)}
-        about = {"format": FORMAT, **asdict(position), "checksums": _numbers(_device_checksums(arrays))}
-        items = {name: ocp.args.StandardSave(tree) for name, tree in arrays.items()}
-        self._writer = self._writer or ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
-        with self._writing(position.step):
-            composite = ocp.args.Composite(**items, position=ocp.args.JsonSave(about))
-            self._writer.save(str(self.folder / str(position.step)), args=composite, force=True)
-        self._saving = ThreadPoolExecutor(1).submit(self._finish, self._writer, position.step, position.best_steps)
+    # Saving
 
-    def wait(self) -> None:
-        if self._saving:
-            self._saving.result()
+    def save(self, state: TrainState, progress: TrainProgress) -> None:
+        """Returns once the arrays are copied off the devices."""
+        self._wait()
+        items = checkpoint_format.state_to_items(state)
+        metadata = checkpoint_format.to_metadata(progress, checkpoint_format.device_checksums(items))
+        arguments: dict[str, Any] = {name: ocp.args.StandardSave(arrays) for name, arrays in items.items()}
+        arguments[METADATA_ITEM] = ocp.args.JsonSave(metadata)
+        self._checkpointer = self._checkpointer or ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
+        with self._explain_write_errors(progress.step):
+            self._checkpointer.save(str(self._path(progress.step)), args=ocp.args.Composite(**arguments), force=True)
+        self._pending_save = ThreadPoolExecutor(1).submit(self._finish_save, self._checkpointer, progress)
 
-    def raise_if_failed(self) -> None:
-        if self._saving and self._saving.done():
-            self.wait()
+    def raise_if_save_failed(self) -> None:
+        if self._pending_save and self._pending_save.done():
+            self._wait()
 
-    def position(self, step: int) -> Position:
-        return Position(**{k: v for k, v in self._about(step).items() if k not in ("format", "checksums")})
+    @contextmanager
+    def finishing(self) -> Iterator[None]:
+        """Wait for the last save when the block ends."""
+        try:
+            yield
+        except (UserError, OSError):
+            self._wait()  # The last good one may still be on its way, or be what filled the disk.
+            raise
+        with console.progress_bar("Finishing the checkpoint"):
+            self._wait()
 
-    def latest_position(self) -> Position:
-        return self._newest_sound(self.position)[0] if self.steps() else Position()
+    def _wait(self) -> None:
+        if self._pending_save:
+            self._pending_save.result()
 
-    def resume(self, like: State) -> tuple[State, Position]:
-        """The newest checkpoint that is sound. Damaged ones after it are renamed, so that their steps can be saved."""
-        (state, position), damaged = self._newest_sound(lambda step: self._state(step, like))
+    def _finish_save(self, checkpointer: ocp.AsyncCheckpointer, progress: TrainProgress) -> None:
+        with self._explain_write_errors(progress.step):
+            checkpointer.wait_until_finished()
+        if cluster.is_leader():
+            self._remove_old_steps(progress.best_steps)
+            self._remove_drafts()
 
-        def set_aside() -> None:
+    def _remove_old_steps(self, best_steps: list[int]) -> None:
+        policies = ocp.checkpoint_managers
+        policy = policies.AnyPreservationPolicy([policies.LatestN(self._keep_latest), policies.CustomSteps(best_steps)])
+        checkpoints: list[Any] = [SimpleNamespace(step=step) for step in self.steps()]
+        are_kept = policy.should_preserve(checkpoints, context=policies.PreservationContext())
+        for checkpoint, is_kept in zip(checkpoints, are_kept, strict=True):
+            if not is_kept:
+                storage.remove(self._path(checkpoint.step))
+
+    def _remove_drafts(self) -> None:
+        for path in storage.children(self.folder):
+            if path.name.endswith(".orbax-checkpoint-tmp"):
+                storage.remove(path)
+
+    @contextmanager
+    def _explain_write_errors(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except jax.errors.JaxRuntimeError:
+            raise
+        except Exception as error:
+            with suppress(OSError):
+                self._remove_drafts()
+            raise UserError(
+                f"The checkpoint of step {step:,} could not be written to {self.folder}: {first_line(error)}\n"
+                "Earlier ones are intact. Free some space, or fix the permissions, and run the same command."
+            ) from None
+
+    # Restoring
+
+    def progress(self, step: int) -> TrainProgress:
+        return checkpoint_format.progress_from_metadata(self._metadata(step))
+
+    def latest_progress(self) -> TrainProgress:
+        if not self.steps():
+            return TrainProgress()
+        progress, _ = self._newest_readable(self.progress)
+        return progress
+
+    def resume(self, like: TrainState) -> tuple[TrainState, TrainProgress]:
+        """Restore the newest checkpoint that is sound. Damaged ones after it are renamed, to make way for their steps.
+
+        `like` gives the shapes, and shardings that need not be those that were saved.
+        """
+        (state, progress), damaged = self._newest_readable(lambda step: self._restore_state(step, like))
+
+        def set_damaged_aside() -> None:
             for step, error in damaged.items():
                 aside = self.folder / f"{step}.damaged-{uuid.uuid4().hex[:4]}"
-                storage.move(self.folder / str(step), aside)
-                console.warn(f"{first_line(error)} It is now {aside.name}; carrying on from step {position.step:,}.")
+                storage.move(self._path(step), aside)
+                console.warn(f"{first_line(error)} It is now {aside.name}; resuming from step {progress.step:,}.")
 
-        cluster.on_leader(set_aside)
-        return state, position
+        cluster.on_leader(set_damaged_aside)
+        return state, progress
 
     def weights(self, step: int, like: Weights) -> Weights:
-        """On all hosts at once. `like` gives shapes, and shardings that need not be those that were saved."""
-        return self._on_devices(step, {"weights": like})["weights"]
+        """A step's weights on the devices. All hosts must call it together."""
+        return self._restore_on_devices(step, {"weights": like})["weights"]
 
     def weights_on_host(self, step: int, shapes: Weights) -> Weights:
-        like = {"weights": {name: np.empty(shape.shape, shape.dtype) for name, shape in shapes.items()}}
-        arrays = self._read(step, like)
-        self._verify(step, _checksums(arrays))
-        return arrays["weights"]
+        """A step's weights in this host's memory. No other host takes part."""
+        like = {name: np.empty(shape.shape, shape.dtype) for name, shape in shapes.items()}
+        items = self._restore(step, {"weights": like})
+        self._verify(step, checkpoint_format.host_checksums(items))
+        return items["weights"]
 
-    def _state(self, step: int, like: State) -> tuple[State, Position]:
-        wanted = _by_name(like.moments)
-        arrays, position = self._on_devices(step, {"weights": like.weights, "optimizer": wanted}), self.position(step)
-        moments = jax.tree.unflatten(jax.tree.structure(like.moments), [arrays["optimizer"][name] for name in wanted])
-        counters = (jax.device_put(np.int32(n), like.step.sharding) for n in (step, position.skipped_steps, 0))
-        return State(arrays["weights"], moments, *counters), position
-
-    def _newest_sound(self, read: Callable[[int], T]) -> tuple[T, dict[int, DamagedCheckpoint]]:
+    def _newest_readable(self, read: Callable[[int], T]) -> tuple[T, dict[int, DamagedCheckpoint]]:
+        """What `read` gives for the newest step that is not damaged, and the errors of the steps after it."""
         damaged: dict[int, DamagedCheckpoint] = {}
         for step in reversed(self.steps()):
             try:
@@ -142,96 +178,63 @@ class Checkpoints:
             "Restore it from a copy, or pass --restart to begin again."
         )
 
-    def _on_devices(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
-        arrays: dict[str, Any] = {}
+    def _restore_state(self, step: int, like: TrainState) -> tuple[TrainState, TrainProgress]:
+        items = self._restore_on_devices(step, checkpoint_format.state_to_items(like))
+        progress = self.progress(step)
+        return checkpoint_format.state_from_items(items, progress, like), progress
 
-        def read() -> str | None:
+    def _restore_on_devices(self, step: int, like: Items) -> Items:
+        items: Items = {}
+
+        def restore_or_describe_damage() -> str | None:
             try:
-                arrays.update(self._read(step, like))
+                items.update(self._restore(step, like))
             except DamagedCheckpoint as error:
                 return str(error)
             return None
 
-        # Each host reads other parts, so one alone may meet the damage.
-        if problem := next(filter(None, cluster.gather(read)), None):
-            raise DamagedCheckpoint(problem)
-        self._verify(step, _device_checksums(arrays))
-        return arrays
+        # Each host reads other shards, so one alone may meet the damage.
+        for damage in cluster.gather(restore_or_describe_damage):
+            if damage:
+                raise DamagedCheckpoint(damage)
+        self._verify(step, checkpoint_format.device_checksums(items))
+        return items
 
-    def _read(self, step: int, like: dict[str, Any]) -> dict[str, Any]:
-        # The handler, not a checkpointer: it does not wait for other hosts, so one host can export alone.
-        handler, folder = ocp.StandardCheckpointHandler(), epath.Path(str(self.folder / str(step)))
-        with self._reading(step):
-            return {k: handler.restore(folder / k, args=ocp.args.StandardRestore(tree)) for k, tree in like.items()}
+    def _restore(self, step: int, like: Items) -> Items:
+        handler = ocp.StandardCheckpointHandler()  # Unlike a checkpointer, it does not wait for other hosts.
+        folder = epath.Path(str(self._path(step)))
+        with self._explain_read_errors(step):
+            return {
+                item: handler.restore(folder / item, args=ocp.args.StandardRestore(arrays))
+                for item, arrays in like.items()
+            }
 
-    def _about(self, step: int) -> dict[str, Any]:
-        with self._reading(step):
-            about = storage.read_json(self.folder / str(step) / "position" / "metadata")
-        require_format(about.get("format"), FORMAT, self.folder / str(step))
-        return about
+    def _metadata(self, step: int) -> dict[str, Any]:
+        with self._explain_read_errors(step):
+            metadata = storage.read_json(self._path(step) / METADATA_ITEM / "metadata")
+        require_format(metadata.get("format"), [checkpoint_format.FORMAT], self._path(step))
+        return metadata
 
-    def _verify(self, step: int, checksums: dict[str, Any]) -> None:
+    def _verify(self, step: int, checksums: Checksums) -> None:
         """Orbax notices a missing or short file, but not a changed byte."""
-        stored = self._about(step)["checksums"]
-        with self._reading(step):
-            for item, found in _numbers(checksums).items():
-                if wrong := [name for name in found if found[name] != stored[item][name]]:
-                    raise ValueError(f"{wrong[0]} is not what was saved")
-
-    def _finish(self, writer: ocp.AsyncCheckpointer, step: int, best: list[int]) -> None:
-        with self._writing(step):
-            writer.wait_until_finished()
-        if cluster.is_leader():
-            for old in self.steps()[: -self._keep] if self._keep else ():
-                if old not in best:
-                    storage.remove(self.folder / str(old))
-            self._remove_drafts()
-
-    def _remove_drafts(self) -> None:
-        for path in storage.children(self.folder):
-            if path.name.endswith(".orbax-checkpoint-tmp"):
-                storage.remove(path)
+        stored = self._metadata(step)["checksums"]
+        with self._explain_read_errors(step):
+            for item, by_name in checksums.items():
+                for name, checksum in by_name.items():
+                    if checksum != stored[item][name]:
+                        raise ValueError(f"{name} is not what was saved")
 
     @contextmanager
-    def _reading(self, step: int) -> Iterator[None]:
+    def _explain_read_errors(self, step: int) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them.
-            if memory.ran_out(error):
+            if memory.is_out_of_memory(error):
                 raise
             raise DamagedCheckpoint(
-                f"The checkpoint {self.folder / str(step)} is damaged ({first_line(error)[:150]}).\n"
+                f"The checkpoint {self._path(step)} is damaged ({first_line(error)[:150]}).\n"
                 "Move it out of that folder, and the one before it is used."
             ) from None
 
-    @contextmanager
-    def _writing(self, step: int) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, jax.errors.JaxRuntimeError):
-                raise
-            with suppress(OSError):
-                self._remove_drafts()
-            raise UserError(
-                f"The checkpoint of step {step:,} could not be written to {self.folder}: {first_line(error)}\n"
-                "Earlier ones are intact. Free some space, or mend the access, and run the same command."
-            ) from None
-
-
-def _checksums(arrays: Any) -> Any:
-    """The sum of each array's bits, which is the same however the array is divided among devices."""
-    return jax.tree.map(lambda array: array.view(np.uint32).sum(dtype=np.uint32), arrays)
-
-
-_device_checksums = jax.jit(_checksums)
-
-
-def _numbers(tree: Any) -> Any:
-    return jax.tree.map(int, jax.device_get(tree))
-
-
-def _by_name(moments: Any) -> dict[str, Any]:
-    """Leaves under names such as "head.kernel.mu", so that a checkpoint does not depend on how optax nests them."""
-    leaves = jax.tree.leaves_with_path(moments)
-    return {jax.tree_util.keystr((path[0], path[-1]), simple=True, separator="."): leaf for path, leaf in leaves}
+    def _path(self, step: int) -> storage.Location:
+        return self.folder / str(step)

@@ -1,12 +1,11 @@
-"""The training loop."""
+"""The training loop. It knows no task, no architecture and no device: it is handed its step function."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass, field
-from typing import NoReturn
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple, NoReturn
 
 import jax
 
@@ -15,118 +14,131 @@ from mlm_tpu.config.schema import TrainConfig
 from mlm_tpu.distributed import cluster
 from mlm_tpu.distributed.preemption import StopRequest
 from mlm_tpu.errors import UserError
-from mlm_tpu.training.checkpoints import Checkpoints, Position
-from mlm_tpu.training.evaluation import Evaluation, Score
-from mlm_tpu.training.log import Log
-from mlm_tpu.training.profiling import Profiler
-from mlm_tpu.training.programs import Programs
+from mlm_tpu.models.network import Weights
+from mlm_tpu.models.objective import Metric
+from mlm_tpu.tracking.tracker import Tracker
+from mlm_tpu.training.checkpoints import Checkpoints
+from mlm_tpu.training.feeding import DeviceBatch
 from mlm_tpu.training.speed import Speedometer
-from mlm_tpu.training.step import State
+from mlm_tpu.training.state import TrainProgress, TrainState
+from mlm_tpu.training.step import StepMetrics
 
-MOST_SKIPPED_IN_A_ROW = 10
-_STEPS_QUEUED = 3
+MAX_SKIPPED_IN_A_ROW = 10
+_MAX_QUEUED_STEPS = 3
 _STEPS_BETWEEN_CLOCK_CHECKS = 10  # in a cluster, where each check is a message
 
-
-def out_of_patience(position: Position, patience: int | None) -> bool:
-    return patience is not None and position.evaluations_since_best >= patience
+StepFn = Callable[[TrainState, DeviceBatch], tuple[TrainState, StepMetrics]]
 
 
-@dataclass
-class Loop:
-    settings: TrainConfig
-    last_step: int
-    programs: Programs
-    evaluation: Evaluation | None
-    checkpoints: Checkpoints
-    log: Log
-    speed: Speedometer
-    profiler: Profiler
-    position: Position
-    on_validation: Callable[[Evaluation, Score], object]
-    _saved_at: float = field(default_factory=time.monotonic)
-    _queued: deque[jax.Array] = field(default_factory=deque)
+class Validation(NamedTuple):
+    score: Callable[[Weights], Mapping[str, float]]
+    best_metric: Metric
 
-    def run(self, state: State) -> State:
-        request = StopRequest()
-        with request.listening(), closing(self.profiler):
-            try:
-                state, interrupted = self._steps(state, request)
-            except (UserError, OSError):
-                self.checkpoints.wait()  # The last good one may still be on its way, or be what filled the disk.
-                raise
-            with console.progress_bar("Finishing the checkpoint"):
-                self.checkpoints.wait()
-        if interrupted:
-            request.stop(f"Stopped at step {self.position.step:,}, which is saved.")
-        return state
 
-    def _steps(self, state: State, request: StopRequest) -> tuple[State, bool]:
-        position, settings = self.position, self.settings
-        batches = self.programs.batches(self.programs.loader, range(position.step, self.last_step))
-        with closing(batches), console.progress_bar("Training", self.last_step, position.step) as bar:
-            for batch in self.speed.watch(batches):
-                self.profiler.before(position.step + 1, state)
-                state, figures = self.programs(state, batch)
-                self._keep_pace(figures)
-                bar.done = position.step = position.step + 1
-                position.tokens += batch.tokens
-                if self._due(settings.log_every):
-                    self._check_health(state)
-                    self.log.train(jax.tree.map(float, jax.device_get(figures)) | self.speed.read())
-                if self._due(settings.eval_every) and self.evaluation:
-                    self._validate(self.evaluation, state)
-                interrupted = request.is_due(position.step)
-                is_last = interrupted or position.step == self.last_step
-                is_last |= out_of_patience(position, settings.early_stopping_patience)
-                if is_last or self._due(settings.save_every) or position.step in position.best_steps or self._is_time():
-                    self._save(state, is_last=is_last)
-                if is_last:
-                    return state, interrupted
-        return state, False
+def train_loop(
+    state: TrainState,
+    progress: TrainProgress,
+    step_fn: StepFn,
+    batches: Iterable[DeviceBatch],
+    *,
+    last_step: int,
+    settings: TrainConfig,
+    validation: Validation | None,
+    checkpoints: Checkpoints,
+    tracker: Tracker,
+    speedometer: Speedometer,
+) -> tuple[TrainState, TrainProgress]:
+    """Train until `last_step`, early stopping or a preemption. The step at which it stops is always saved."""
+    stop_request = StopRequest()
+    save_timer = _SaveTimer(settings.save_every_minutes)
+    queued_losses: deque[jax.Array] = deque()
+    is_preempted = False
 
-    def _keep_pace(self, figures: dict[str, jax.Array]) -> None:
-        """The devices always have steps queued, but never so many that a preemption's save would come too late."""
-        self._queued.append(figures["loss"])
-        if len(self._queued) > _STEPS_QUEUED:
-            self._queued.popleft().block_until_ready()
+    with (
+        stop_request.listening(),
+        checkpoints.finishing(),
+        console.progress_bar("Training", last_step, progress.step) as bar,
+    ):
+        for batch in speedometer.watch(batches):
+            state, step_metrics = step_fn(state, batch)
+            progress = progress.after_step(batch.tokens)
+            step = bar.done = progress.step
+            is_last_step = step == last_step
 
-    def _due(self, every: int) -> bool:
-        return self.position.step % every == 0 or self.position.step == self.last_step
+            # The devices always have steps queued, but never so many that a preemption's save would come too late.
+            queued_losses.append(step_metrics["loss"])
+            if len(queued_losses) > _MAX_QUEUED_STEPS:
+                queued_losses.popleft().block_until_ready()
 
-    def _is_time(self) -> bool:
-        minutes = self.settings.save_every_minutes
-        if minutes is None or (jax.process_count() > 1 and self.position.step % _STEPS_BETWEEN_CLOCK_CHECKS):
+            # Log.
+            if is_last_step or step % settings.log_every == 0:
+                progress = _check_health(state, progress, checkpoints)
+                metrics = jax.tree.map(float, jax.device_get(step_metrics)) | speedometer.read()
+                metrics |= {"tokens": progress.tokens, "skipped_steps": progress.skipped_steps}
+                tracker.log(step, "train", metrics)
+
+            # Validate.
+            if validation and (is_last_step or step % settings.eval_every == 0):
+                progress = _check_health(state, progress, checkpoints)
+                with speedometer.paused():
+                    scores = validation.score(state.weights)
+                if not math.isfinite(scores["loss"]):
+                    _give_up("The validation loss is not finite", step)
+                progress = progress.after_validation(validation.best_metric.cost(scores), settings.keep_best)
+                tracker.log(step, "validation", scores)
+
+            # Save, and perhaps stop.
+            is_preempted = stop_request.is_due(step)
+            should_stop = is_last_step or is_preempted or progress.should_stop_early(settings.early_stopping_patience)
+            must_save = should_stop or step in progress.best_steps
+            if must_save or step % settings.save_every == 0 or save_timer.is_due(step):
+                progress = _check_health(state, progress, checkpoints)
+                # Weights that give no finite gradient must not push the good checkpoints out.
+                if must_save or not jax.device_get(state.skipped_in_a_row):
+                    tracker.flush()
+                    checkpoints.save(state, progress)
+                    save_timer.reset()
+            if should_stop:
+                break
+
+    if is_preempted:
+        stop_request.stop(f"Stopped at step {progress.step:,}, which is saved.")
+    return state, progress
+
+
+def _check_health(state: TrainState, progress: TrainProgress, checkpoints: Checkpoints) -> TrainProgress:
+    """Stop if a save has failed or training has diverged, and else bring the count of skipped steps up to date.
+
+    It waits for the devices, so it is not called at every step.
+    """
+    checkpoints.raise_if_save_failed()
+    skipped_steps, skipped_in_a_row = map(int, jax.device_get((state.skipped_steps, state.skipped_in_a_row)))
+    if skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
+        _give_up(f"The last {skipped_in_a_row} steps had no finite gradient", progress.step)
+    return replace(progress, skipped_steps=skipped_steps)
+
+
+def _give_up(cause: str, step: int) -> NoReturn:
+    raise UserError(
+        f"{cause}, so training stops at step {step:,}. Earlier checkpoints are intact.\n"
+        "Lower optimizer.lr, or set optimizer.clip_norm or train.precision=float32, and run again."
+    )
+
+
+class _SaveTimer:
+    """Whether `train.save_every_minutes` have passed. Clocks differ, so the first host's decides."""
+
+    def __init__(self, minutes: float | None) -> None:
+        self._minutes = minutes
+        self.reset()
+
+    def reset(self) -> None:
+        self._saved_at = time.monotonic()
+
+    def is_due(self, step: int) -> bool:
+        if self._minutes is None:
             return False
-        return cluster.on_leader(lambda: time.monotonic() - self._saved_at >= 60 * minutes)  # Clocks differ.
-
-    def _check_health(self, state: State) -> bool:
-        """Waits for the device, so it is called at log, evaluation and save steps only. True if the step was good."""
-        self.checkpoints.raise_if_failed()
-        self.position.skipped_steps, in_a_row = map(int, jax.device_get((state.skipped, state.skipped_in_a_row)))
-        if in_a_row >= MOST_SKIPPED_IN_A_ROW:
-            self._give_up(f"The last {in_a_row} steps had no finite gradient")
-        return not in_a_row
-
-    def _validate(self, evaluation: Evaluation, state: State) -> None:
-        self._check_health(state)
-        with self.speed.paused():
-            score = evaluation.run(state.weights)
-            self.on_validation(evaluation, score)
-        if not math.isfinite(score.loss):
-            self._give_up("The validation loss is not finite")
-        self.position.note_validation(score.loss, self.settings.keep_best)
-        self.log.score(self.position.step, "validation", score)
-
-    def _save(self, state: State, *, is_last: bool) -> None:
-        # Weights that give no finite gradient must not push the good checkpoints out.
-        if self._check_health(state) or is_last or self.position.step in self.position.best_steps:
-            self.log.flush()
-            self.checkpoints.save(state, self.position)
-            self._saved_at = time.monotonic()
-
-    def _give_up(self, cause: str) -> NoReturn:
-        raise UserError(
-            f"{cause}, so training stops at step {self.position.step:,}. Earlier checkpoints are intact.\n"
-            "Lower optimizer.lr, or set optimizer.clip_norm or train.precision=float32, and run again."
-        )
+        if jax.process_count() > 1 and step % _STEPS_BETWEEN_CLOCK_CHECKS:
+            return False
+        deadline = self._saved_at + 60 * self._minutes
+        return cluster.on_leader(lambda: time.monotonic() >= deadline)

@@ -1,24 +1,40 @@
-"""Learning-rate schedules."""
+"""Learning-rate schedules: a linear warm-up, and then a decay."""
 
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from mlm_tpu.config.schema import OptimizerConfig
 
 _WSD_DECAY_SHARE = 0.2
 
 
-def learning_rate(settings: OptimizerConfig) -> optax.Schedule:
-    """From the number of steps done to the next step's rate. Neither the first step nor the last has a rate of 0."""
-    peak, end, warmup = settings.lr, settings.end_lr, settings.warmup_steps or 0
-    span = max((settings.decay_steps or 0) - warmup, 1)
-    cooling = max(round(span * _WSD_DECAY_SHARE), 1)
-    decay = {
-        "constant": optax.constant_schedule(peak),
-        "linear": optax.linear_schedule(peak, end, span),
-        "polynomial": optax.polynomial_schedule(peak, end, settings.power, span),
-        "cosine": optax.cosine_decay_schedule(peak, span, alpha=end / peak if peak else 0.0),
-        "rsqrt": lambda done: peak * jnp.sqrt(max(warmup, 1) / (warmup + 1 + jnp.maximum(done, 0))),
-        "wsd": optax.linear_schedule(peak, end, cooling, transition_begin=span - cooling),
-    }[settings.schedule]
-    return optax.join_schedules([lambda done: peak * (done + 1) / max(warmup, 1), decay], [warmup])
+def learning_rate_schedule(settings: OptimizerConfig) -> optax.Schedule:
+    """From the number of steps done to the next step's learning rate. Neither the first nor the last has 0."""
+    warmup_steps = settings.warmup_steps or 0
+    decay_steps = max((settings.decay_steps or 0) - warmup_steps, 1)
+
+    def warmup(steps_done: ArrayLike) -> ArrayLike:
+        return settings.lr * (steps_done + 1) / max(warmup_steps, 1)
+
+    return optax.join_schedules([warmup, _decay(settings, warmup_steps, decay_steps)], [warmup_steps])
+
+
+def _decay(settings: OptimizerConfig, warmup_steps: int, steps: int) -> optax.Schedule:
+    """Its steps count from the end of the warm-up."""
+    peak = settings.lr
+    end = settings.end_lr
+    match settings.schedule:
+        case "constant":
+            return optax.constant_schedule(peak)
+        case "linear":
+            return optax.linear_schedule(peak, end, steps)
+        case "polynomial":
+            return optax.polynomial_schedule(peak, end, settings.power, steps)
+        case "cosine":
+            return optax.cosine_decay_schedule(peak, steps, alpha=end / peak if peak else 0.0)
+        case "rsqrt":
+            return lambda done: peak * jnp.sqrt(max(warmup_steps, 1) / (warmup_steps + 1 + jnp.maximum(done, 0)))
+        case "wsd":  # warm-up, stable, decay
+            final_steps = max(round(steps * _WSD_DECAY_SHARE), 1)
+            return optax.linear_schedule(peak, end, final_steps, transition_begin=steps - final_steps)

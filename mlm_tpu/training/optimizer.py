@@ -1,4 +1,4 @@
-"""Optax's optimizers, applied to one layer's weight at a time.
+"""Optax's optimizers, with gradient clipping and weight decay, applied to one layer's weight at a time.
 
 LAMB, Adafactor and Muon take norms of whole weights. Over a stacked array those would mix the layers.
 """
@@ -12,49 +12,60 @@ import optax
 from mlm_tpu.config.schema import OptimizerConfig
 from mlm_tpu.models.network import Weights
 from mlm_tpu.models.stack import is_stacked
-from mlm_tpu.training.lr_schedules import learning_rate
+from mlm_tpu.training.lr_schedules import learning_rate_schedule
+from mlm_tpu.training.state import OptState
 
-Moments = dict[str, Any]  # by the name of their weight
-_ADAM_RMS = 0.2  # Muon's updates are scaled to the usual size of Adam's, so that one rate serves both.
+_ADAM_RMS = 0.2  # Muon's updates are scaled to the usual size of Adam's, so that one learning rate serves both.
 
 
 class Optimizer:
     def __init__(self, settings: OptimizerConfig) -> None:
-        self.settings, self.rate = settings, learning_rate(settings)
+        self._settings = settings
+        self.schedule = learning_rate_schedule(settings)
 
-    def init(self, weights: Weights) -> Moments:
-        return {name: _per_layer(name, self._rule(name, weight).init)(weight) for name, weight in weights.items()}
+    def init(self, weights: Weights) -> OptState:
+        opt_state = {}
+        for name, weight in weights.items():
+            init = _per_layer(name, self._transformation(name, weight).init)
+            opt_state[name] = init(weight)
+        return opt_state
 
     def update(
-        self, weights: Weights, moments: Moments, gradients: Weights, rate: jax.typing.ArrayLike
-    ) -> tuple[Weights, Moments]:
-        if self.settings.clip_norm:
-            gradients, _ = optax.clip_by_global_norm(self.settings.clip_norm).update(gradients, optax.EmptyState())
-        new_weights, new_moments = {}, {}
+        self, weights: Weights, opt_state: OptState, gradients: Weights, learning_rate: jax.typing.ArrayLike
+    ) -> tuple[Weights, OptState]:
+        if self._settings.clip_norm:
+            gradients, _ = optax.clip_by_global_norm(self._settings.clip_norm).update(gradients, optax.EmptyState())
+        new_weights = {}
+        new_opt_state = {}
         for name, weight in weights.items():
-            rule = _per_layer(name, self._rule(name, weight).update)
-            direction, new_moments[name] = rule(gradients[name], moments[name], weight)
-            new_weights[name] = weight - rate * direction
-        return new_weights, new_moments
+            update = _per_layer(name, self._transformation(name, weight).update)
+            direction, new_opt_state[name] = update(gradients[name], opt_state[name], weight)
+            new_weights[name] = weight - learning_rate * direction
+        return new_weights, new_opt_state
 
-    def _rule(self, name: str, weight: jax.Array) -> optax.GradientTransformation:
-        """From a gradient to a direction, which the rate then scales."""
-        settings = self.settings
-        # Flax's own names for what a weight is, so no module's name can bring a norm or a bias into the decay.
+    def _transformation(self, name: str, weight: jax.Array) -> optax.GradientTransformation:
+        """From a gradient to a direction, which the learning rate then scales."""
+        settings = self._settings
+        # Flax's own name for what a weight is, so that no module's name can bring a norm or a bias into the decay.
         kind = name.rpartition(".")[2]
-        decays = kind in ("kernel", "embedding")
-        decay = optax.add_decayed_weights(settings.weight_decay) if decays else optax.identity()
+        is_decayed = kind in ("kernel", "embedding")
+        weight_decay = optax.add_decayed_weights(settings.weight_decay) if is_decayed else optax.identity()
         adam = optax.scale_by_adam(settings.b1, settings.b2, settings.eps)
+
         if settings.name == "adafactor":
             return optax.chain(
-                optax.scale_by_factored_rms(), optax.clip_by_block_rms(1.0), optax.scale_by_param_block_rms(), decay
+                optax.scale_by_factored_rms(),
+                optax.clip_by_block_rms(1.0),
+                optax.scale_by_param_block_rms(),
+                weight_decay,
             )
-        if settings.name == "lamb" and decays:
-            return optax.chain(adam, decay, optax.scale_by_trust_ratio())
+        if settings.name == "lamb" and is_decayed:
+            return optax.chain(adam, weight_decay, optax.scale_by_trust_ratio())
         if settings.name == "muon" and kind == "kernel":
-            orthogonal = optax.contrib.scale_by_muon(weight_dimension_numbers=optax.contrib.MuonDimensionNumbers())
-            return optax.chain(orthogonal, optax.scale(_ADAM_RMS * max(weight.shape[-2:]) ** 0.5), decay)
-        return optax.chain(adam, decay)
+            muon = optax.contrib.scale_by_muon(weight_dimension_numbers=optax.contrib.MuonDimensionNumbers())
+            to_adam_scale = optax.scale(_ADAM_RMS * max(weight.shape[-2:]) ** 0.5)
+            return optax.chain(muon, to_adam_scale, weight_decay)
+        return optax.chain(adam, weight_decay)
 
 
 def _per_layer(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,39 +3,48 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from mlm_tpu import console, storage
+from mlm_tpu.training.feeding import DeviceBatch
+from mlm_tpu.training.loop import StepFn
+from mlm_tpu.training.state import TrainState
+from mlm_tpu.training.step import StepMetrics
 
 
-class Profiler:
-    def __init__(self, steps: tuple[int, int] | None, folder: storage.Location) -> None:
-        self._steps, self._folder = range(steps[0], steps[1] + 1) if steps else range(0), folder
-        self._trace: ExitStack | None = None
+@contextmanager
+def profiled(step_fn: StepFn, steps: tuple[int, int], next_step: int, folder: storage.Location) -> Iterator[StepFn]:
+    """`step_fn`, which now traces from the first of `steps` to the last. Its first call is step `next_step`."""
+    first, last = steps
+    first = max(first, next_step)
+    step_numbers = count(next_step)
 
-    def before(self, step: int, state: Any) -> None:
-        if (step in self._steps) == (self._trace is not None):
-            return
-        jax.block_until_ready(state)
-        if self._trace:
-            self.close()
-        else:
-            self._trace = ExitStack()
-            self._trace.enter_context(self._tracing())
+    with ExitStack() as trace:
 
-    def close(self) -> None:
-        if self._trace:
-            self._trace.close()
-            self._trace = None
+        def profiled_step(state: TrainState, batch: DeviceBatch) -> tuple[TrainState, StepMetrics]:
+            step = next(step_numbers)
+            if step == first <= last:
+                jax.block_until_ready(state)
+                trace.enter_context(_tracing(folder))
+            elif step == last + 1:
+                jax.block_until_ready(state)
+                trace.close()
+            return step_fn(state, batch)
 
-    @contextmanager
-    def _tracing(self) -> Iterator[None]:
-        with tempfile.TemporaryDirectory() as local:
-            with jax.profiler.trace(local):
-                yield
-            for trace in Path(local).glob("plugins/profile/*"):
-                storage.copy_files(trace, self._folder / "plugins" / "profile" / trace.name)
-        console.say(f"The profile is in {self._folder}")
+        try:
+            yield profiled_step
+        finally:
+            trace.close()  # What has been traced is kept, even if training fails.
+
+
+@contextmanager
+def _tracing(folder: storage.Location) -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as local_folder:
+        with jax.profiler.trace(local_folder):
+            yield
+        for trace in Path(local_folder).glob("plugins/profile/*"):
+            storage.copy_files(trace, folder / "plugins" / "profile" / trace.name)
+    console.say(f"The profile is in {folder}")

@@ -1,92 +1,101 @@
-"""The train step and the evaluation step, as pure functions of arrays [passes, rows, ...]."""
+"""The train step and the evaluation step, as pure functions. A batch's arrays are [microbatches, rows, ...]."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from mlm_tpu.models import prng
-from mlm_tpu.models.dropout import Dropout
+from mlm_tpu.models.dropout import NO_DROPOUT, Dropout, DropoutRates
 from mlm_tpu.models.network import Network, Weights
-from mlm_tpu.tasks.task import IGNORED
-from mlm_tpu.training.loss import loss_sum, loss_sum_and_guesses, piece_count
-from mlm_tpu.training.optimizer import Moments, Optimizer
+from mlm_tpu.models.objective import Batch, Sums
+from mlm_tpu.training.gradient_accumulation import sum_over_microbatches
+from mlm_tpu.training.optimizer import Optimizer
+from mlm_tpu.training.state import TrainState
 
-Batch = dict[str, jax.Array]
-
-
-class State(NamedTuple):
-    weights: Weights
-    moments: Moments
-    step: jax.Array
-    skipped: jax.Array  # steps whose gradient was not finite, and which changed nothing
-    skipped_in_a_row: jax.Array
+StepMetrics = dict[str, jax.Array]
+GradientFn = Callable[[Weights, Batch, jax.Array], tuple[jax.Array, Weights]]
+TrainStep = Callable[[TrainState, Batch], tuple[TrainState, StepMetrics]]
+EvalStep = Callable[[Weights, Batch], tuple[Sums, jax.Array]]
 
 
-@dataclass(frozen=True)
-class Learner:
-    network: Network
-    optimizer: Optimizer
-    dropout: float = 0.0
-    attention_dropout: float = 0.0
-    seed: int = 0
-    row_shards: int = 1
+def initial_state(network: Network, optimizer: Optimizer, seed: int, weights: Weights | None = None) -> TrainState:
+    if weights is None:
+        weights = network.initial_weights(_key_for_step(seed, 0))
+    return TrainState(
+        weights=weights,
+        opt_state=optimizer.init(weights),
+        step=jnp.zeros((), jnp.int32),
+        skipped_steps=jnp.zeros((), jnp.int32),
+        skipped_in_a_row=jnp.zeros((), jnp.int32),
+    )
 
-    def initial_state(self, weights: Weights | None = None) -> State:
-        if weights is None:
-            weights = self.network.initial_weights(self._key(0))
-        return State(weights, self.optimizer.init(weights), *(jnp.zeros((), jnp.int32) for _ in range(3)))
 
-    def train_step(self, state: State, batch: Batch, axis: str | None = None) -> tuple[State, dict[str, jax.Array]]:
-        """`axis` is pmap's. Under `jit` the compiler adds the sums over devices itself."""
-        loss, gradients = self.loss_and_gradients(state.weights, batch, self._key(state.step + 1), axis)
-        rate, norm = jnp.asarray(self.optimizer.rate(state.step)), optax.tree.norm(gradients)
-        good = jnp.isfinite(loss) & jnp.isfinite(norm)
-        updated = self.optimizer.update(state.weights, state.moments, gradients, rate)
-        weights, moments = optax.tree.where(good, updated, (state.weights, state.moments))
-        in_a_row = jnp.where(good, 0, state.skipped_in_a_row + 1)
-        figures = {"loss": loss, "lr": rate, "grad_norm": norm}
-        return State(weights, moments, state.step + 1, state.skipped + ~good, in_a_row), figures
+def make_gradient_fn(
+    network: Network, dropout_rates: DropoutRates = NO_DROPOUT, *, row_shards: int = 1, pmap_axis: str | None = None
+) -> GradientFn:
+    """A function of the weights, a batch and a dropout key, which gives the loss and its gradients."""
+    objective = network.objective
 
-    def loss_and_gradients(
-        self, weights: Weights, batch: Batch, key: jax.Array, axis: str | None = None
-    ) -> tuple[jax.Array, Weights]:
-        def over_devices(tree: Any) -> Any:
-            return jax.lax.psum(tree, axis) if axis else tree
+    def sum_over_devices(tree: Any) -> Any:
+        return jax.lax.psum(tree, pmap_axis) if pmap_axis else tree  # Under jit, the compiler adds these sums itself.
 
-        # One count for all passes and devices: a mean of their own means would overweight those with few targets.
-        targets = jnp.maximum(over_devices((batch["labels"] != IGNORED).sum()), 1)
+    def loss_and_gradients(weights: Weights, batch: Batch, key: jax.Array) -> tuple[jax.Array, Weights]:
+        # One count for all microbatches and devices: a mean of their means would overweight those with few targets.
+        counts = {term.name: jnp.maximum(sum_over_devices(term.count(batch)), 1) for term in objective.loss_terms}
 
-        def share(weights: Weights, part: Batch, key: jax.Array) -> jax.Array:
-            states, project = self.network.model(weights)(part, Dropout(self.dropout, key, self.attention_dropout))
-            pieces = piece_count(part["labels"], 1 if axis else self.row_shards)
-            return loss_sum(states, project, part["labels"], pieces) / targets
+        def microbatch_loss(weights: Weights, microbatch: Batch, key: jax.Array) -> jax.Array:
+            sums = objective.loss_sums(network.model(weights), microbatch, Dropout(dropout_rates, key), row_shards)
+            terms = [term.weight * sums[term.name] / counts[term.name] for term in objective.loss_terms]
+            return sum(terms[1:], start=terms[0])
 
-        keys = jax.random.split(
-            jax.random.fold_in(key, jax.lax.axis_index(axis)) if axis else key, len(batch["labels"])
+        if pmap_axis:
+            key = jax.random.fold_in(key, jax.lax.axis_index(pmap_axis))
+        keys = jax.random.split(key, len(batch["input_ids"]))
+        microbatch_gradients = partial(jax.value_and_grad(microbatch_loss), weights)
+        return sum_over_devices(sum_over_microbatches(microbatch_gradients, batch, keys))
+
+    return loss_and_gradients
+
+
+def make_train_step(gradient_fn: GradientFn, optimizer: Optimizer, seed: int) -> TrainStep:
+    def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, StepMetrics]:
+        loss, gradients = gradient_fn(state.weights, batch, _key_for_step(seed, state.step + 1))
+        learning_rate = jnp.asarray(optimizer.schedule(state.step))
+        updated = optimizer.update(state.weights, state.opt_state, gradients, learning_rate)
+
+        # A step whose gradient is not finite is skipped.
+        grad_norm = optax.tree.norm(gradients)
+        is_finite = jnp.isfinite(loss) & jnp.isfinite(grad_norm)
+        weights, opt_state = optax.tree.where(is_finite, updated, (state.weights, state.opt_state))
+        new_state = TrainState(
+            weights=weights,
+            opt_state=opt_state,
+            step=state.step + 1,
+            skipped_steps=state.skipped_steps + ~is_finite,
+            skipped_in_a_row=jnp.where(is_finite, 0, state.skipped_in_a_row + 1),
         )
-        return over_devices(_sum_over_passes(partial(jax.value_and_grad(share), weights), batch, keys))
+        return new_state, {"loss": loss, "lr": learning_rate, "grad_norm": grad_norm}
 
-    def evaluation_step(self, weights: Weights, batch: Batch) -> dict[str, jax.Array]:
-        def one_pass(part: Batch) -> tuple[jax.Array, jax.Array]:
-            states, project = self.network.model(weights)(part, Dropout())
-            return loss_sum_and_guesses(states, project, part["labels"], piece_count(part["labels"], self.row_shards))
-
-        losses, guesses = jax.lax.map(one_pass, batch)
-        correct, targets = (guesses == batch["labels"]).sum(), (batch["labels"] != IGNORED).sum()
-        return {"loss": losses.sum(), "correct": correct, "targets": targets, "guesses": guesses}
-
-    def _key(self, number: int | jax.Array) -> jax.Array:
-        return jax.random.fold_in(prng.key(self.seed), number)
+    return train_step
 
 
-def _sum_over_passes(function: Callable[..., Any], *arguments: Any) -> Any:
-    first = jax.tree.map(lambda array: array[0], arguments)
-    if len(jax.tree.leaves(arguments)[0]) == 1:
-        return function(*first)  # No second copy of the gradients to add to.
-    zeros = optax.tree.zeros_like(jax.eval_shape(function, *first))
-    return jax.lax.scan(lambda total, one: (optax.tree.add(total, function(*one)), None), zeros, arguments)[0]
+def make_eval_step(network: Network, row_shards: int) -> EvalStep:
+    def eval_step(weights: Weights, batch: Batch) -> tuple[Sums, jax.Array]:
+        """The objective's sums over the batch, and the predictions [microbatches, rows, targets]."""
+
+        def evaluate(microbatch: Batch) -> tuple[Sums, jax.Array]:
+            return network.objective.evaluate(network.model(weights), microbatch, row_shards)
+
+        sums, predictions = jax.lax.map(evaluate, batch)
+        return jax.tree.map(jnp.sum, sums), predictions
+
+    return eval_step
+
+
+def _key_for_step(seed: int, step: int | jax.Array) -> jax.Array:
+    """Step 0 is the initialisation."""
+    return jax.random.fold_in(prng.key(seed), step)

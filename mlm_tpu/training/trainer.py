@@ -1,7 +1,8 @@
-"""A model, its optimizer and a mesh, put together into programs."""
+"""A network, its optimizer and a mesh, and the states and compiled steps that are made from them."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,73 +12,121 @@ from mlm_tpu import console
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.batching.packing import Bucket
 from mlm_tpu.config.schema import Config
-from mlm_tpu.distributed import cluster, memory
-from mlm_tpu.distributed.mesh import Placement, require_divisible
+from mlm_tpu.distributed import memory
+from mlm_tpu.distributed.mesh import Placement, create_mesh
+from mlm_tpu.distributed.sharding import require_divisible, shard_weights, with_shardings
 from mlm_tpu.errors import UserError
-from mlm_tpu.models.costs import least_activations
+from mlm_tpu.models.costs import min_activations
+from mlm_tpu.models.dropout import DropoutRates
 from mlm_tpu.models.network import Network, Weights
+from mlm_tpu.models.objective import Objective
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.training.compiling import Fitter
-from mlm_tpu.training.compute import compute_for, require_kernel_lengths
-from mlm_tpu.training.evaluation import Evaluation
+from mlm_tpu.training.compiling import CompiledStep, StepCompiler
+from mlm_tpu.training.compute_choices import choose_compute, require_kernel_lengths
+from mlm_tpu.training.evaluation import Evaluator, loaders_by_source
 from mlm_tpu.training.optimizer import Optimizer
-from mlm_tpu.training.pmap import pmapped
-from mlm_tpu.training.programs import Programs
-from mlm_tpu.training.step import Learner, State
+from mlm_tpu.training.pmap import PMAP_AXIS, pmap_train_step
+from mlm_tpu.training.state import TrainState
+from mlm_tpu.training.step import initial_state, make_eval_step, make_gradient_fn, make_train_step
 
 
-class Setup:
-    def __init__(self, spec: ModelSpec, config: Config, devices: Sequence[Any], limit: int | None = None) -> None:
-        """`limit` is the memory of each device, for devices that are only described."""
-        require_divisible(spec, config.mesh)
-        self.config, self.placement = config, Placement(devices, config.mesh)
-        self.limit = limit or min(cluster.gather(memory.device_limit))  # One figure, so that all hosts compile alike.
-        self.network = Network(spec, compute_for(spec, config, self.placement))
-        model, optimizer, shards = config.model, Optimizer(config.optimizer), self.placement.row_shards
-        self.learner = Learner(self.network, optimizer, model.dropout, model.attention_rate, config.seed, shards)
-        self.weight_shapes: Weights = self.placement.shaped(self.network.shapes, self.network.shapes)
+@dataclass(frozen=True)
+class Trainer:
+    network: Network
+    optimizer: Optimizer
+    placement: Placement
+    state_shapes: TrainState  # with their shardings
+    memory_limit: int  # of each device
+    seed: int
+    dropout_rates: DropoutRates
+    attention: str
+    accumulate: int | str
+    pmap: bool
 
-    @cached_property
-    def state_shapes(self) -> State:
-        return self.placement.shaped(jax.eval_shape(self.learner.initial_state), self.network.shapes)
 
-    def initial_state(self, loaded: Weights | None) -> State:
-        """Made in place on the devices, so that none ever holds the whole."""
-        if (needed := memory.bytes_per_device(self.state_shapes)) > self.limit:
-            raise UserError(memory.shortage(needed, self.limit))
-        with console.progress_bar("Setting up the weights"):
-            make = jax.jit(self.learner.initial_state, out_shardings=self._state_shardings, donate_argnums=0)
-            return make(self.placement.put_weights(loaded) if loaded else None)
+def build_trainer(
+    spec: ModelSpec, objective: Objective, config: Config, devices: Sequence[Any], memory_limit: int
+) -> Trainer:
+    """Nothing is put on the devices yet, so they may be ones that are only described."""
+    require_divisible(spec, config.mesh)
+    placement = Placement(create_mesh(devices, config.mesh))
+    network = Network(spec, choose_compute(config.model, config.train.precision, placement), objective)
+    optimizer = Optimizer(config.optimizer)
+    state_shapes = jax.eval_shape(partial(initial_state, network, optimizer, config.seed))
+    return Trainer(
+        network=network,
+        optimizer=optimizer,
+        placement=placement,
+        state_shapes=with_shardings(placement.mesh, state_shapes, network.shapes),
+        memory_limit=memory_limit,
+        seed=config.seed,
+        dropout_rates=DropoutRates(config.model.dropout, config.model.attention_dropout_rate),
+        attention=config.model.attention,
+        accumulate=config.batch.accumulate,
+        pmap=config.mesh.pmap,
+    )
 
-    def train_fitter(self) -> Fitter:
-        step: Any
-        if self.config.mesh.pmap:
-            step = pmapped(self.learner, self.placement)
-        else:
-            outputs = self._state_shardings, self.placement.replicated
-            step = jax.jit(self.learner.train_step, out_shardings=outputs, donate_argnums=0)
-        accumulate = self.config.batch.accumulate
-        return Fitter(step, self.state_shapes, self.placement, self.limit, accumulate, self._least_row_bytes)
 
-    def train_programs(self, loader: Loader) -> Programs:
-        return self._programs(self.train_fitter(), loader, "the train step")
+def create_state(trainer: Trainer, loaded_weights: Weights | None = None) -> TrainState:
+    """The state of step 0. It is made in shards on the devices, so that none ever holds the whole."""
+    needed = memory.bytes_per_device(trainer.state_shapes)
+    if needed > trainer.memory_limit:
+        raise UserError(memory.describe_shortage(needed, trainer.memory_limit))
+    with console.progress_bar("Setting up the weights"):
+        create = partial(initial_state, trainer.network, trainer.optimizer, trainer.seed)
+        weights = shard_weights(trainer.placement.mesh, loaded_weights) if loaded_weights else None
+        return jax.jit(create, out_shardings=_state_shardings(trainer), donate_argnums=0)(weights)
 
-    def evaluation(self, split: str, loader: Loader, sources: list[str]) -> Evaluation:
-        step = jax.jit(self.learner.evaluation_step, out_shardings=self.placement.replicated)
-        # The optimizer's state stays on the devices meanwhile.
-        limit = self.limit - memory.bytes_per_device(self.state_shapes.moments)
-        fitter = Fitter(step, self.weight_shapes, self.placement, limit, self.config.batch.accumulate)
-        return Evaluation(split, self._programs(fitter, loader, f"the {split} step").that_fit(), sources)
 
-    def _programs(self, fitter: Fitter, loader: Loader, title: str) -> Programs:
-        require_kernel_lengths(self.config.model, [bucket.length for bucket in loader.schedule.batches_by_bucket])
-        return Programs(fitter, loader, title)
+def train_step_compiler(trainer: Trainer) -> StepCompiler:
+    network = trainer.network
+    placement = trainer.placement
+    if trainer.pmap:
+        gradient_fn = make_gradient_fn(network, trainer.dropout_rates, pmap_axis=PMAP_AXIS)
+        step = pmap_train_step(make_train_step(gradient_fn, trainer.optimizer, trainer.seed), placement)
+    else:
+        gradient_fn = make_gradient_fn(network, trainer.dropout_rates, row_shards=placement.row_shards)
+        step = jax.jit(
+            make_train_step(gradient_fn, trainer.optimizer, trainer.seed),
+            out_shardings=(_state_shardings(trainer), placement.replicated),
+            donate_argnums=0,
+        )
 
-    def _least_row_bytes(self, bucket: Bucket) -> int:
-        compute = self.network.compute
-        values = least_activations(self.network.spec, bucket.length, bucket.targets, compute.remat)
-        return values * jnp.dtype(compute.dtype).itemsize // self.config.mesh.tensor
+    def min_row_bytes(bucket: Bucket) -> int:
+        values = min_activations(network.spec, bucket.length, bucket.targets, network.compute.remat)
+        return values * jnp.dtype(network.compute.dtype).itemsize // placement.mesh.shape["tensor"]
 
-    @property
-    def _state_shardings(self) -> State:
-        return jax.tree.map(lambda shape: shape.sharding, self.state_shapes)
+    return StepCompiler(step, trainer.state_shapes, placement, trainer.memory_limit, trainer.accumulate, min_row_bytes)
+
+
+def compile_train_step(trainer: Trainer, loader: Loader) -> CompiledStep:
+    """Its programs need not fit the memory: `plan` reports those that do not."""
+    _require_kernel_lengths(trainer, loader)
+    return train_step_compiler(trainer).compile_buckets(loader, "the train step")
+
+
+def compile_evaluator(trainer: Trainer, split: str, loader: Loader, source_names: list[str]) -> Evaluator:
+    _require_kernel_lengths(trainer, loader)
+    placement = trainer.placement
+    eval_step = jax.jit(make_eval_step(trainer.network, placement.row_shards), out_shardings=placement.replicated)
+    # The optimizer's state stays on the devices meanwhile.
+    memory_limit = trainer.memory_limit - memory.bytes_per_device(trainer.state_shapes.opt_state)
+    compiler = StepCompiler(eval_step, trainer.state_shapes.weights, placement, memory_limit, trainer.accumulate)
+    step = compiler.compile_buckets(loader, f"the {split} step")
+    step.require_fit()
+    return Evaluator(
+        split=split,
+        loaders=loaders_by_source(loader, source_names),
+        has_several_sources=len(source_names) > 1,
+        step=step,
+        objective=trainer.network.objective,
+        placement=placement,
+    )
+
+
+def _require_kernel_lengths(trainer: Trainer, loader: Loader) -> None:
+    require_kernel_lengths(trainer.attention, [bucket.length for bucket in loader.planner.batches_by_bucket])
+
+
+def _state_shardings(trainer: Trainer) -> TrainState:
+    return jax.tree.map(lambda shape: shape.sharding, trainer.state_shapes)

@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 
 from mlm_tpu import UserError
-from mlm_tpu.commands.job import Job
-from tests.support import tiny, write_lines
+from tests.support import plan_for, tiny, write_lines
 
 
 def loader_with(corpus, folder, body):
     hook = write_lines(folder / "h.py", ["def f(row, rng, tokenizer):", f"    {body}"])
-    return Job(tiny(corpus, folder / "run", f"objective.collate={hook}:f")).train_loader
+    return plan_for(tiny(corpus, folder / "run", f"objective.collate={hook}:f")).loader
 
 
 def test_a_hook_draws_the_same_for_a_row_on_any_host_and_anew_for_each_row_and_step(corpus, tmp_path):
@@ -29,6 +28,8 @@ def test_a_hook_draws_the_same_for_a_row_on_any_host_and_anew_for_each_row_and_s
         ("return row | {'labels': row['labels'][1:]}", "gave labels the shape"),
         ("return row | {'labels': row['labels'] / 2}", "float64"),
         ("return row | {'input_ids': row['input_ids'] * 0 + len(tokenizer)}", r"put \d+ in input_ids"),
+        ("return row | {'input_ids': row['input_ids'] * 0 - 100}", "put -100 in input_ids"),
+        ("return row | {'target_positions': row['target_positions'] + 64}", r"put \d+ in target_positions"),
     ],
 )
 def test_a_hook_that_fails_or_changes_a_shape_is_named(corpus, tmp_path, body, message):

@@ -2,18 +2,15 @@ import numpy as np
 import pytest
 
 from mlm_tpu import load_config
-from mlm_tpu.batching.examples import Stream
-from mlm_tpu.batching.loader import prefetched
-from mlm_tpu.batching.unpacking import segments
-from mlm_tpu.commands.job import Job
-from tests.support import loader_of, on_hub, records_of, sentences, shared_data
+from mlm_tpu.batching.examples import ConcatenatedExamples
+from tests.support import loader_of, on_hub, plan_for, records_of, segments, sentences, shared_data
 
 LONG = " ".join(sentences(12))
 
 
 def texts(loader, epoch=0):
     """The tokens of each example of an epoch, rebuilt from the arrays."""
-    steps, found = loader.schedule.epoch_steps, []
+    steps, found = loader.planner.steps_per_epoch, []
     for batch in map(loader.batch, range(epoch * steps, (epoch + 1) * steps)):
         for row, inputs, targets in segments(batch):
             ids = batch["input_ids"][row].copy()
@@ -46,7 +43,7 @@ def test_concat_cuts_one_unbroken_stream(tokenizers, separator, longest):
     lines = sentences(20)
     first, *others = tokenizers["bert"].encode(lines)
     joined = first + [token for ids in others for token in [separator, *ids] if token is not None]
-    stream = Stream(records_of(lines, tokenizers["bert"]), longest, separator)
+    stream = ConcatenatedExamples(records_of(lines, tokenizers["bert"]), longest, separator)
     rows = [stream.read(np.array([number]), None).tolist() for number in range(len(stream.lengths))]
     assert rows == [joined[start : start + longest] for start in range(0, len(joined), longest)]
 
@@ -54,7 +51,7 @@ def test_concat_cuts_one_unbroken_stream(tokenizers, separator, longest):
 def test_masks_change_with_the_epoch_but_not_with_the_batch_size(tokenizers):
     def masked(epoch, tokens):
         loader = loader_of(sentences(40), tokenizers["bert"], tokens=tokens)
-        steps = loader.schedule.epoch_steps
+        steps = loader.planner.steps_per_epoch
         batches = [loader.batch(epoch * steps + step) for step in range(steps)]
         return {tuple(batch["input_ids"][s.row, s.inputs]) for batch in batches for s in segments(batch)}
 
@@ -65,18 +62,11 @@ def test_masks_change_with_the_epoch_but_not_with_the_batch_size(tokenizers):
 @pytest.mark.parametrize("arch", ["bert", "t5"])
 def test_any_rows_read_alone_are_the_rows_of_the_whole_batch(tokenizers, arch):
     loader = loader_of(sentences(60), tokenizers[arch])
-    whole, part = loader.batch(2), loader.read(loader.schedule.plan(2).select(np.array([3, 1, 4, 9])))
+    whole, part = loader.batch(2), loader.read(loader.planner.plan(2).select(np.array([3, 1, 4, 9])))
     for name, array in part.items():
         np.testing.assert_array_equal(array[:2], whole[name][[3, 1]])
     assert not part["segment_ids"][2:].any()
     assert (part["labels"][2:] == -100).all()
-
-
-def test_prefetching_keeps_the_order_and_hands_on_an_error():
-    loaded = prefetched(lambda number: 12 // number, [4, 3, 2, 1, 0, 6])
-    assert [next(loaded) for _ in range(4)] == [3, 4, 6, 12]
-    with pytest.raises(ZeroDivisionError):
-        next(loaded)
 
 
 @pytest.mark.slow
@@ -88,6 +78,6 @@ def test_prefetching_keeps_the_order_and_hands_on_an_error():
 def test_wikitext_fills_its_rows(preset, source, least, tokens):
     data = shared_data("text/wikitext-2/train.txt")
     config = load_config(preset, [f"data.train={data}", f"tokenizer.source={on_hub(source)}", f"batch.tokens={tokens}"])
-    loader = Job(config).train_loader
-    real = np.concatenate([loader.batch(n)["segment_ids"].ravel() > 0 for n in range(loader.schedule.epoch_steps)])
+    loader = plan_for(config).loader
+    real = np.concatenate([loader.batch(n)["segment_ids"].ravel() > 0 for n in range(loader.planner.steps_per_epoch)])
     assert real.mean() >= least

@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 import mlm_tpu
 from mlm_tpu import UserError
-from mlm_tpu.batching import sampler
+from mlm_tpu.batching import epoch_sampler
 from mlm_tpu.batching.buckets import choose_buckets
-from mlm_tpu.batching.packing import Sizes
-from mlm_tpu.batching.planner import Schedule
-from mlm_tpu.batching.sampler import Mixture
+from mlm_tpu.batching.mixture import MixtureSampler
+from mlm_tpu.batching.packing import SizeTable
+from mlm_tpu.batching.planner import BatchPlanner
 from mlm_tpu.commands.evaluate import evaluate
 from mlm_tpu.commands.plan import plan
 from mlm_tpu.config.schema import BatchConfig
-from tests.support import ONE_BUCKET, SAVE_AT_THE_END, losses, metrics, objective_for, sentences, tiny, write_lines
+from tests.support import ONE_BUCKET, SAVE_AT_THE_END, losses, metrics, sentences, task_for, tiny, write_lines
 
 
 @given(
@@ -27,11 +27,13 @@ def test_sources_get_their_shares_and_each_runs_through_its_records_in_turn(toke
     (counts, longest, shares), rng = zip(*sources, strict=True), np.random.default_rng(0)
     lengths = np.concatenate([rng.integers(1, most + 1, count) for count, most in zip(counts, longest, strict=True)])
     owners, batch = np.repeat(np.arange(len(counts)), counts), BatchConfig(max_length=64, tokens=2048)
-    with mock.patch.multiple(sampler, WINDOW_EXAMPLES=window, WINDOW_BATCHES=1):
-        deck = Mixture(lengths, np.cumsum(counts), shares, batch.tokens)
-    sizes = Sizes(objective_for(tokenizers["bert"]), 64)
-    schedule = Schedule(deck, sizes, choose_buckets(deck.typical_histogram(), sizes, batch), 0, share_rows=True)
-    plans = [schedule.plan(number) for number in range(8 * schedule.epoch_steps)]
+    with mock.patch.multiple(epoch_sampler, MIN_WINDOW_EXAMPLES=window, MIN_WINDOW_BATCHES=1):
+        sampler = MixtureSampler(lengths, np.cumsum(counts), shares, batch.tokens)
+    sizes = SizeTable(task_for(tokenizers["bert"]), 64)
+    planner = BatchPlanner(
+        sampler, sizes, choose_buckets(sampler.typical_histogram(), sizes, batch), 0, share_rows=True
+    )
+    plans = [planner.plan(number) for number in range(8 * planner.steps_per_epoch)]
     assert all(plan.rows.sums(lengths[plan.examples] + 2).max() <= plan.bucket.length for plan in plans)
 
     examples, epochs = (np.concatenate([getattr(plan, name) for plan in plans]) for name in ("examples", "epochs"))

@@ -17,12 +17,12 @@ def test_records_are_printed_as_read(command, tmp_path):
     assert list(map(json.loads, printed.splitlines())) == lines
 
 
-@pytest.mark.parametrize(("arch", "blank"), [("roberta", "<mask>"), ("t5", "<extra_id_0>")])
-def test_inspect_shows_blanks_and_no_escape_codes(command, tmp_path, arch, blank):
+@pytest.mark.parametrize(("arch", "mask"), [("roberta", "<mask>"), ("t5", "<extra_id_0>")])
+def test_inspect_shows_masks_and_no_escape_codes(command, tmp_path, arch, mask):
     corpus = write_lines(tmp_path / "a.txt", [f"\x1b[2J {line}" for line in sentences(30)])
     printed = command("inspect", *tiny_arguments(corpus, tmp_path / "run", f"model.arch={arch}"), "--count", 4).out
     assert printed.count("input:") == printed.count("target:") == 4
-    assert blank in printed
+    assert mask in printed
     assert "\x1b" not in printed
 
 
@@ -83,13 +83,13 @@ assert not {{"jax", "torch", "transformers"}} & set(sys.modules)
 
 
 @pytest.mark.slow
-def test_the_log_names_devices_and_phases_in_plain_lines(corpus, tmp_path):
+def test_the_log_names_devices_and_each_stage_in_plain_lines(corpus, tmp_path):
     done = run_command(
         "train", *tiny_arguments(corpus, tmp_path / "run", f"data.cache_dir={tmp_path}", *SAVE_AT_THE_END)
     )
     assert done.stdout.startswith("Devices: 1 x cpu\n")
-    for phase in ("Training a wordpiece tokenizer", "Tokenizing data.train", "bucket 2 of 2", "step 12 of 12"):
-        assert phase in done.stdout
+    for stage in ("Training a wordpiece tokenizer", "Tokenizing data.train", "bucket 2 of 2", "step 12 of 12"):
+        assert stage in done.stdout
     assert "\x1b" not in done.stdout
     assert not done.stderr
 

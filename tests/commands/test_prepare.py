@@ -1,8 +1,7 @@
 import pytest
 
-from mlm_tpu.commands.job import Job
 from mlm_tpu.commands.prepare import prepare
-from tests.support import tiny, write_lines
+from tests.support import plan_for, tiny, write_lines
 
 
 def test_every_record_is_accounted_for(tmp_path, capsys):
@@ -45,8 +44,8 @@ def test_editing_a_transform_rebuilds_the_store(tmp_path):
     corpus, lengths = write_lines(tmp_path / "a.txt", ["MKV"]), []
     for factor in (1, 2):
         hook = write_lines(tmp_path / "h.py", [f"def f(text): return text * {factor}"])
-        job = Job(tiny(corpus, tmp_path, f"data.transform={hook}:f", "tokenizer.source=protein"))
-        lengths += job.train_records.lengths.tolist()
+        plan = plan_for(tiny(corpus, tmp_path, f"data.transform={hook}:f", "tokenizer.source=protein"))
+        lengths += plan.dataset.train.records.lengths.tolist()
     assert lengths == [3, 6]
 
 
@@ -58,7 +57,9 @@ def test_a_held_out_group_leaves_training_whole_with_every_copy_of_its_records(t
         write_lines(
             tmp_path / "in" / f"{donor}.csv", [f'"{{""Subject"": {donor}}}"', "donor,sequence", *rows, f"{donor},MK"]
         )
-    job = Job(tiny(tmp_path / "in", tmp_path, f"data.holdout_by={by}", "data.holdout=0.4", "tokenizer.source=protein"))
-    train, held = (job.records(split).lengths.tolist() for split in ("train", "validation"))
+    plan = plan_for(
+        tiny(tmp_path / "in", tmp_path, f"data.holdout_by={by}", "data.holdout=0.4", "tokenizer.source=protein")
+    )
+    train, held = (plan.dataset.splits[split].records.lengths.tolist() for split in ("train", "validation"))
     assert (len(train), len(held), len(set(held))) == (9, 7, 3)
     assert set(train).isdisjoint(held)

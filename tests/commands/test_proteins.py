@@ -5,10 +5,9 @@ import shlex
 import pytest
 
 import mlm_tpu
-from mlm_tpu.commands.job import Job
 from mlm_tpu.commands.plan import plan
 from mlm_tpu.training.checkpoints import Checkpoints
-from tests.support import ROOT, losses, shared_data, write_lines
+from tests.support import ROOT, losses, plan_for, shared_data, write_lines
 
 
 @pytest.mark.slow
@@ -39,6 +38,11 @@ def test_a_preset_has_the_parameters_of_the_published_model(preset, tmp_path):
 
 def test_the_antibody_preset_reads_paired_and_unpaired_units_and_joins_chains():
     overrides = f"data.train={shared_data('antibody')}", "data.join=.", "data.deduplicate=false", "data.holdout=0"
-    job = Job(mlm_tpu.load_config("antibody", overrides))
-    tally = job.train_records.store.counts
-    assert (tally["read"], tally["."], tally["unknown_tokens"], job.overlong) == (4279 + 2, 4279, 0, "crop")
+    run_plan = plan_for(mlm_tpu.load_config("antibody", overrides))
+    counts = run_plan.dataset.train.records.store.counts
+    assert (counts["read"], counts["."], counts["unknown_tokens"], run_plan.dataset.train.overlong) == (
+        4279 + 2,
+        4279,
+        0,
+        "crop",
+    )

@@ -13,7 +13,7 @@ from mlm_tpu.commands.evaluate import evaluate
 from mlm_tpu.commands.export import export
 from mlm_tpu.distributed import memory
 from mlm_tpu.training.checkpoints import Checkpoints
-from mlm_tpu.training.programs import Programs, compilations
+from mlm_tpu.training.compiling import record_compilations
 from tests.hf import pytorch
 from tests.support import ONE_BUCKET, SAVE_AT_THE_END, contents, losses, metrics, sentences, tiny, write_lines
 
@@ -38,7 +38,7 @@ def bert(finished):
 
 @pytest.fixture
 def no_compiling():
-    with compilations(("",)) as compiled:
+    with record_compilations(("",)) as compiled:
         yield
     assert not compiled
 
@@ -103,9 +103,9 @@ def test_an_ended_run_is_left_as_it_is_by_its_own_resolved_config(run, no_compil
 def test_evaluation_is_the_same_at_any_batch_size(run):
     folder, summary, config = run
     for overrides in (["batch.tokens=64"], ["batch.tokens=4000", "batch.accumulate=3", "seed=5"]):
-        figures = evaluate(config(*overrides), "validation")
-        assert figures["loss"] == pytest.approx(summary["validation_loss"], abs=1e-5)
-        assert figures["targets"] == metrics(folder, "validation")[-1]["targets"]
+        scores = evaluate(config(*overrides), "validation")
+        assert scores["loss"] == pytest.approx(summary["validation_loss"], abs=1e-5)
+        assert scores["targets"] == metrics(folder, "validation")[-1]["targets"]
 
 
 @pytest.mark.slow
@@ -129,7 +129,7 @@ def test_accumulation_and_profiling_change_no_loss(bert, corpus, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_carries_on_with_other_settings_for_speed(bert, corpus, tmp_path):
+def test_a_run_resumes_with_other_settings_for_speed(bert, corpus, tmp_path):
     mlm_tpu.train(tiny(corpus, tmp_path, "train.steps=5", *SAVE_AT_THE_END))
     mlm_tpu.train(
         tiny(corpus, tmp_path, "model.scan=false", "model.remat=full", "model.attention=xla", *SAVE_AT_THE_END)
@@ -138,12 +138,12 @@ def test_a_run_carries_on_with_other_settings_for_speed(bert, corpus, tmp_path):
 
 
 @pytest.mark.slow
-def test_automatic_accumulation_takes_more_passes_where_memory_is_short(bert, corpus, tmp_path, monkeypatch):
-    seen, call = set(), Programs.__call__
+def test_automatic_accumulation_takes_more_microbatches_where_memory_is_short(
+    bert, corpus, tmp_path, monkeypatch, capsys
+):
     monkeypatch.setattr(memory, "device_limit", lambda: 2_400_000)
-    monkeypatch.setattr(Programs, "__call__", lambda self, *arguments: seen.add(self.passes) or call(self, *arguments))
     mlm_tpu.train(tiny(corpus, tmp_path, *SAVE_AT_THE_END))
-    assert max(seen) > 1
+    assert int(re.search(r"(\d+) microbatches per step", capsys.readouterr().err)[1]) > 1
     assert losses(tmp_path) == pytest.approx(losses(bert), abs=1e-4)
 
 
@@ -182,7 +182,7 @@ def test_one_record_trains_for_three_epochs_without_validation_and_says_so(tmp_p
 
 
 @pytest.mark.slow
-def test_extending_a_run_moves_no_rate(corpus, tmp_path, capsys):
+def test_extending_a_run_changes_no_learning_rate(corpus, tmp_path, capsys):
     defaults = "optimizer.decay_steps=null", "optimizer.warmup_steps=null", "data.holdout=0", ONE_BUCKET
     for steps in (4, 6):
         mlm_tpu.train(tiny(corpus, tmp_path, *defaults, f"train.steps={steps}"))

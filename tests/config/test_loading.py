@@ -3,7 +3,7 @@ import re
 import pytest
 
 from mlm_tpu import UserError, load_config
-from mlm_tpu.config.effects import as_yaml
+from mlm_tpu.config.keys import as_yaml
 from mlm_tpu.config.presets import PRESETS
 from mlm_tpu.config.schema import KEYS
 from tests.support import ROOT
@@ -66,7 +66,7 @@ def test_inherited_keys_give_way_to_a_later_choice():
         ("model: {arch: gpt}", "'bert', 'roberta'"),
         ("optimizer: {lr: nan}", "finite"),
         ("batch: {buckets: 128}", "'auto', or a list"),
-        ("batch: {tokens: 32}", "counts slots, not rows"),
+        ("batch: {tokens: 32}", "counts tokens with padding, not rows"),
         ("batch: {buckets: [64], max_length: 128}", "ends at 64"),
         ("objective: {mask_replace_prob: 1}", "more than 1"),
         ("train: {steps: 1, epochs: 1}", "both set"),

@@ -26,7 +26,7 @@ def random_model(name, tokenizers):
     config = ModelConfig(**{"layers": 2, "width": 32, "heads": 2, "ffn": 48} | OURS[name])
     tokenizer, rng = tokenizers[config.arch], np.random.default_rng(0)
     network = Network(
-        ModelSpec.of(
+        ModelSpec.from_config(
             config,
             tokenizer.size,
             tokenizer.special_token_id("pad_token"),

@@ -5,10 +5,10 @@ import numpy as np
 import torch
 import transformers
 
-from mlm_tpu.batching.unpacking import segments
-from mlm_tpu.hf.weight_names import to_hf
-from mlm_tpu.training.step import Learner
-from tests.support import assert_close
+from mlm_tpu.hf.converting import to_hf
+from mlm_tpu.models.dropout import Dropout
+from mlm_tpu.training.step import make_gradient_fn
+from tests.support import assert_close, segments
 
 
 def load(folder):
@@ -33,8 +33,18 @@ def one_by_one(model, batch):
         yield segment, logits, torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
 
 
+def our_logits(network, weights, batch):
+    """[rows, targets, vocab_rows], without dropout."""
+
+    def logits(weights, batch):
+        states, projection = network.model(weights)(batch, Dropout())
+        return projection(states)
+
+    return np.asarray(jax.jit(logits)(weights, batch))
+
+
 def assert_same_logits(network, weights, model, batch):
-    ours = np.asarray(jax.jit(network.logits)(weights, batch))
+    ours = our_logits(network, weights, batch)
     with torch.no_grad():
         for (row, _, targets), logits, _ in one_by_one(model, batch):
             assert_close(ours[row, targets, : network.spec.vocab_size], logits)
@@ -55,8 +65,8 @@ def meets_a_kink(model, batch):
 
 
 def assert_same_loss_and_gradients(network, weights, model, batch):
-    one_pass = {name: array[None] for name, array in batch.items()}
-    loss, gradients = jax.jit(Learner(network, None).loss_and_gradients)(weights, one_pass, jax.random.key(0))
+    one_microbatch = {name: array[None] for name, array in batch.items()}
+    loss, gradients = jax.jit(make_gradient_fn(network))(weights, one_microbatch, jax.random.key(0))
     expected = sum(loss for *_, loss in one_by_one(model, batch)) / (batch["labels"] != -100).sum()
     expected.backward()
     assert_close(loss, expected.item(), 1e-4)

@@ -5,17 +5,17 @@ import sys
 from itertools import chain
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 import torch
 import transformers
 
 from mlm_tpu import UserError
-from mlm_tpu.hf.importing import Pretrained
-from mlm_tpu.models.attention import distance_buckets
-from mlm_tpu.models.layers import Compute
+from mlm_tpu.hf.converting import from_hf
+from mlm_tpu.hf.pretrained import open_pretrained
+from mlm_tpu.models.compute import Compute
 from mlm_tpu.models.network import Network
+from mlm_tpu.models.positions import relative_position_buckets
 from mlm_tpu.tokenization.loading import load_tokenizer
 from tests.hf import pytorch
 from tests.hf.models import OURS, T5_V1_1, export, random_model
@@ -36,6 +36,10 @@ THEIRS = {
 }
 
 
+def weights_of(pretrained):
+    return from_hf(Network(pretrained.spec), pretrained.read_tensor)
+
+
 def packed_batch(tokenizer):
     """A full row, a row of several records, and an empty one."""
     loader = loader_of([" ".join(sentences(6)), "a fox.", "One green moth", "a"], tokenizer, "truncate", tokens=192)
@@ -52,7 +56,7 @@ def test_an_export_gives_pytorch_our_logits_loss_and_gradients(name, tokenizers,
     pytorch.assert_same_logits(network, weights, model, batch)
     pytorch.assert_same_loss_and_gradients(network, weights, model, batch)
     assert model.get_input_embeddings().num_embeddings == tokenizer.size
-    assert Pretrained(str(tmp_path / "hf")).spec == network.spec
+    assert open_pretrained(str(tmp_path / "hf")).spec == network.spec
 
     lines, (before, after) = [*sentences(5), "Naïve  東京"], tokenizer.template_ids
     exported = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")
@@ -76,9 +80,9 @@ def saved_by_pytorch(name, tokenizers, folder, dtype=torch.float32, **changes):
 @pytest.mark.slow
 def test_an_import_gives_pytorchs_logits_and_so_does_its_export(name, tokenizers, tmp_path):
     model, tokenizer = saved_by_pytorch(name, tokenizers, tmp_path, torch.bfloat16 if name == "bert" else torch.float32)
-    loaded, batch = Pretrained(str(tmp_path)), packed_batch(tokenizer)
-    for oracle in (model, pytorch.load(export(tmp_path / "again", loaded.spec, loaded.weights(), tokenizer))):
-        pytorch.assert_same_logits(Network(loaded.spec), loaded.weights(), oracle, batch)
+    loaded, batch = open_pretrained(str(tmp_path)), packed_batch(tokenizer)
+    for oracle in (model, pytorch.load(export(tmp_path / "again", loaded.spec, weights_of(loaded), tokenizer))):
+        pytorch.assert_same_logits(Network(loaded.spec), weights_of(loaded), oracle, batch)
 
 
 @pytest.mark.slow
@@ -94,8 +98,8 @@ def test_an_import_gives_pytorchs_logits_and_so_does_its_export(name, tokenizers
     ],
 )
 def test_published_weights_match_in_both_directions(name, tmp_path):
-    loaded, tokenizer = Pretrained(on_hub(name)), load_tokenizer(name)
-    network, weights, model = Network(loaded.spec), loaded.weights(), pytorch.load(name)
+    loaded, tokenizer = open_pretrained(on_hub(name)), load_tokenizer(name)
+    network, weights, model = Network(loaded.spec), weights_of(loaded), pytorch.load(name)
     # Longer than ModernBERT's local window and T5's furthest distance.
     lines = [" ".join(sentences(9)), "Paris is the capital of France.", "Rain fell all night."]
     if tokenizer.residues:
@@ -144,7 +148,7 @@ def test_every_distance_falls_in_pytorchs_bucket(causal, buckets, furthest):
     ahead = np.arange(-600, 600)
     theirs = transformers.models.t5.modeling_t5.T5Attention._relative_position_bucket
     expected = theirs(torch.tensor(ahead), not causal, buckets, furthest)
-    np.testing.assert_array_equal(distance_buckets(ahead, buckets, furthest, causal), expected)
+    np.testing.assert_array_equal(relative_position_buckets(ahead, buckets, furthest, causal), expected)
 
 
 @pytest.mark.parametrize("name", ["bert", "modernbert", "t5 1.1"])
@@ -153,7 +157,7 @@ def test_bfloat16_computes_close_to_float32_and_keeps_float32_logits(name, token
     network, weights, tokenizer = random_model(name, tokenizers)
     batch, size = packed_batch(tokenizer), tokenizer.size
     full, half = (
-        jax.jit(Network(network.spec, Compute(dtype)).logits)(weights, batch) for dtype in ("float32", "bfloat16")
+        pytorch.our_logits(Network(network.spec, Compute(dtype)), weights, batch) for dtype in ("float32", "bfloat16")
     )
     assert half.dtype == np.float32
     assert 1e-4 < abs(half - full)[..., :size].mean() / full[..., :size].std() < 0.05
@@ -167,4 +171,4 @@ def test_what_cannot_be_imported_is_named(tokenizers, tmp_path):
     messages = {"biased": "mlp_bias", "bare": "pretraining head", "gpt": "is a gpt2", "empty": "no model.safetensors"}
     for folder, message in (messages | {"missing": "not a folder"}).items():
         with pytest.raises(UserError, match=message):
-            Pretrained(str(tmp_path / folder)).weights()
+            weights_of(open_pretrained(str(tmp_path / folder)))

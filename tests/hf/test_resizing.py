@@ -4,13 +4,12 @@ import torch
 
 import mlm_tpu
 from mlm_tpu import UserError
-from mlm_tpu.commands.job import Job
 from mlm_tpu.tokenization import training
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 from mlm_tpu.tokenization.training import TokenizerRecipe
 from tests.hf import pytorch
 from tests.hf.models import export, random_model
-from tests.support import assert_close, sentences, tiny, write_lines
+from tests.support import assert_close, plan_for, sentences, tiny, write_lines
 
 
 @pytest.mark.parametrize("name", ["roberta", "esm"])
@@ -18,13 +17,13 @@ from tests.support import assert_close, sentences, tiny, write_lines
 def test_known_tokens_keep_their_logits_and_a_new_one_starts_from_its_pieces(name, tokenizers, tmp_path):
     network, weights, known = random_model(name, tokenizers)
     before = pytorch.load(export(tmp_path / "old", network.spec, weights, known))
-    # Other ids for every token, other control tokens, and another id for padding.
+    # Other ids for every token, other special tokens, and another id for padding.
     lines = sentences(100) + ["a zebrafish"] * 99
     training.train(lines, TokenizerRecipe("bert", "bpe", 500)).save(tmp_path / "tokenizer")
     new, corpus = Tokenizer.open(tmp_path / "tokenizer"), write_lines(tmp_path / "a.txt", lines)
     overrides = f"model.init_from={tmp_path}/old", f"tokenizer.source={tmp_path}/tokenizer", "train.steps=1"
     with pytest.raises(UserError, match=f"resize_vocab=true to add {new.size - known.size} rows"):
-        _ = Job(tiny(corpus, tmp_path / "run", *overrides)).spec
+        plan_for(tiny(corpus, tmp_path / "run", *overrides))
     mlm_tpu.train(tiny(corpus, tmp_path / "run", *overrides, "model.resize_vocab=true", "optimizer.lr=0"))
     after = pytorch.load(tmp_path / "run" / "hf")
 

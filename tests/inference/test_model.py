@@ -8,7 +8,7 @@ from Bio import SeqIO
 
 import mlm_tpu
 from mlm_tpu import UserError
-from mlm_tpu.training.programs import compilations
+from mlm_tpu.training.compiling import record_compilations
 from tests.hf import pytorch
 from tests.hf.models import export, random_model
 from tests.support import assert_close, on_hub, sentences, shared_data, write_lines
@@ -55,12 +55,12 @@ def test_embeddings_are_pytorchs_in_the_order_given(folders, name):
 def test_scores_are_pytorchs_and_many_lengths_compile_few_programs(folders, esm):
     theirs = oracle(folders["esm"])
     assert_close(esm.score(RECORDS), [pseudo_log_likelihood(*theirs, record) for record in RECORDS], 1e-5)
-    with compilations(("",)) as compiled:
+    with record_compilations(("",)) as compiled:
         esm.score(["x" * length for length in range(1, 40)])
     assert len(compiled) <= 2 * 2  # two lengths, each with a full batch or a single row
 
 
-def test_candidates_are_pytorchs_likeliest_however_the_blank_is_spelt(folders, esm):
+def test_candidates_are_pytorchs_likeliest_however_the_mask_is_spelt(folders, esm):
     model, tokenizer = oracle(folders["esm"])
     ids = torch.tensor([tokenizer("The <mask> otter <mask> a fox.").input_ids])
     chances = model(ids).logits[ids == tokenizer.mask_token_id].softmax(-1)
@@ -77,7 +77,7 @@ def test_t5_fills_the_spans_that_pytorch_generates():
     generated = tokenizer.decode(model.generate(torch.tensor([tokenizer(text).input_ids]), max_new_tokens=12)[0])
     expected = [part.partition(">")[2].strip() for part in generated.split("<extra_id_")[1:3]]
     ours = mlm_tpu.load_model("google-t5/t5-small").fill("The [MASK] walks in [MASK] park", 1)
-    assert [blank[0]["text"] for blank in ours] == expected
+    assert [candidates[0]["text"] for candidates in ours] == expected
 
 
 @pytest.mark.slow
@@ -109,6 +109,6 @@ def test_the_commands_keep_every_row_with_its_id(folders, esm, command, tmp_path
     assert stored["ids"].tolist() == ["long", "empty", "short"]
     np.testing.assert_allclose(stored["embeddings"], esm.embed(["MKVLA" * 9, "", "MK"]), atol=1e-5)
     assert "exists" in command("embed", folders["esm"], file, "-o", tmp_path / "a.npz", status=2).err
-    assert "Write <mask> where" in command("fill", folders["esm"], "No blank.", status=2).err
+    assert "Write <mask> where" in command("fill", folders["esm"], "No mask.", status=2).err
     assert "needs a masked LM" in command("score", folders["t5 1.1"], file, status=2).err
     assert command("fill", folders["t5 1.1"], "The <mask> fox", "--top-k", 2).out.count("%  ") == 2

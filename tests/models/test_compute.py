@@ -10,30 +10,38 @@ import pytest
 from mlm_tpu import UserError
 from mlm_tpu.config.schema import ModelConfig
 from mlm_tpu.models import prng
-from mlm_tpu.models.attention import Scope, attend
+from mlm_tpu.models.attention import AttentionMask, attend
+from mlm_tpu.models.compute import Compute
 from mlm_tpu.models.costs import train_flops
-from mlm_tpu.models.dropout import Dropout
+from mlm_tpu.models.dropout import Dropout, DropoutRates
 from mlm_tpu.models.kernels.splash import Splash
-from mlm_tpu.models.layers import Compute
 from mlm_tpu.models.network import Network
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.training.compute import describe_attention, require_kernel_lengths
-from mlm_tpu.training.step import Learner
+from mlm_tpu.training.compute_choices import describe_attention, require_kernel_lengths
+from mlm_tpu.training.step import make_gradient_fn
 from tests.support import assert_close, loader_of, sentences
 
 
 @pytest.mark.parametrize(
-    ("length", "reach"),
-    [(128, None), *(pytest.param(*case, marks=pytest.mark.slow) for case in ((384, None), (512, 64)))],
+    ("length", "window"),
+    [
+        pytest.param(128, None, id="one tile"),
+        pytest.param(384, None, id="one block", marks=pytest.mark.slow),
+        pytest.param(512, 64, id="local, two blocks", marks=pytest.mark.slow),
+        pytest.param(1024, None, id="global, two blocks", marks=pytest.mark.slow),
+        pytest.param(768, 64, id="local, with a separate backward pass for the queries", marks=pytest.mark.slow),
+        pytest.param(1152, None, id="global, with a separate backward pass for the queries", marks=pytest.mark.slow),
+    ],
 )
-def test_the_splash_kernel_gives_xlas_result_and_gradients(length, reach):
+def test_the_splash_kernel_gives_xlas_result_and_gradients(length, window):
     rng = np.random.default_rng(0)
-    *heads, cotangent = rng.normal(0, 0.5, (4, 2, 2, length, 16)).astype(np.float32)
-    segments = np.sort(rng.integers(1, 4, (2, length), np.int32)) * (np.arange(length) < length - 9)
+    rows = head_count = 2 if length <= 512 else 1  # The interpreted kernel is slow.
+    *heads, cotangent = rng.normal(0, 0.5, (4, rows, head_count, length, 64)).astype(np.float32)
+    segments = np.sort(rng.integers(1, 4, (rows, length), np.int32)) * (np.arange(length) < length - 9)
 
     def results(splash):
-        scope = Scope(segments, segments, reach)
-        result, backward = jax.vjp(lambda *heads: attend(*heads, scope, Dropout(), splash), *heads)
+        mask = AttentionMask(segments, segments, window)
+        result, backward = jax.vjp(lambda *heads: attend(*heads, mask, Dropout(), splash), *heads)
         return result, *backward(cotangent)
 
     for ours, expected in zip(
@@ -48,12 +56,12 @@ def test_remat_and_unrolling_change_no_gradient_even_with_dropout(arch, tokenize
     config = ModelConfig(
         arch=arch, layers=2 + 3 * (arch != "t5"), width=16, heads=2, ffn=16, global_attn_every_n_layers=2
     )
-    spec = ModelSpec.of(config, tokenizers[arch].size, 0, 64)
+    spec = ModelSpec.from_config(config, tokenizers[arch].size, 0, 64)
     batch = {name: array[None] for name, array in loader_of(sentences(5), tokenizers[arch]).batch(0).items()}
     rng = np.random.default_rng(0)
     weights = {name: rng.normal(0, 0.3, s.shape).astype(np.float32) for name, s in Network(spec).shapes.items()}
     plain, *others = (
-        jax.jit(Learner(Network(spec, compute), None, 0.1, 0.1).loss_and_gradients)(weights, batch, prng.key(0))
+        jax.jit(make_gradient_fn(Network(spec, compute), DropoutRates(0.1, 0.1)))(weights, batch, prng.key(0))
         for compute in (Compute(), Compute(remat="matmuls"), Compute(remat="full", scan=False))
     )
     for other in others:
@@ -67,18 +75,18 @@ def lowered(spec, compute, length=128, targets=32):
     batch |= {
         name: np.zeros((1, 1, targets), np.int32) for name in (*outputs, "decoder_input_ids", "decoder_segment_ids")
     }
-    return jax.jit(Learner(network, None).loss_and_gradients).lower(network.shapes, batch, prng.key(0))
+    return jax.jit(make_gradient_fn(network)).lower(network.shapes, batch, prng.key(0))
 
 
 @pytest.mark.parametrize("arch", ["bert", "t5"])
 def test_our_flops_are_those_that_xla_counts(arch):
-    spec = ModelSpec.of(ModelConfig(arch=arch, layers=2, width=512, heads=4, ffn=1024), 2048, 0, 128)
+    spec = ModelSpec.from_config(ModelConfig(arch=arch, layers=2, width=512, heads=4, ffn=1024), 2048, 0, 128)
     counted = lowered(spec, Compute(scan=False)).cost_analysis()["flops"]
     assert 0.97 < train_flops(spec, 128, 32) / counted <= 1  # XLA also counts what is not a matmul.
 
 
 def test_under_scan_the_program_does_not_grow_with_depth():
-    spec = ModelSpec.of(ModelConfig(layers=2, width=16, heads=2, ffn=16), 100, 0, 128)
+    spec = ModelSpec.from_config(ModelConfig(layers=2, width=16, heads=2, ffn=16), 100, 0, 128)
     shallow, deep = (lowered(replace(spec, layers=n), Compute()).as_text().count("dot_general") for n in (2, 48))
     assert shallow == deep
 
@@ -108,4 +116,4 @@ def test_a_forced_kernel_drops_nothing_in_silence():
     with pytest.raises(UserError, match=r"(?s)has no dropout.*attention_dropout=0"):
         describe_attention(ModelConfig(attention="splash", dropout=0.1), placement, [512])
     with pytest.raises(UserError, match="a bucket has 96"):
-        require_kernel_lengths(ModelConfig(attention="splash"), [96, 128])
+        require_kernel_lengths("splash", [96, 128])

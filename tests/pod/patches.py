@@ -4,11 +4,11 @@ import sys
 import time
 
 from mlm_tpu.batching.loader import Loader
-from mlm_tpu.commands import hosts
+from mlm_tpu.commands.stages import hosts
 from mlm_tpu.distributed import cluster
 from mlm_tpu.store import builder
 from mlm_tpu.tokenization import training
-from mlm_tpu.training.programs import Programs
+from mlm_tpu.training.compiling import CompiledStep
 
 
 def _before(owner, name, action):
@@ -23,15 +23,15 @@ def _before(owner, name, action):
 
 def slow_steps():
     """A tiny model's run is over in a blink, too soon for a signal to land in it."""
-    _before(Programs, "__call__", lambda *_: time.sleep(0.1))
+    _before(CompiledStep, "__call__", lambda *_: time.sleep(0.1))
 
 
 def hang_after_step_13():
-    def hang(programs, carried, batch):
-        if getattr(carried, "step", 0) == 13:
+    def hang(step_fn, state, batch):
+        if getattr(state, "step", 0) == 13:
             time.sleep(600)
 
-    _before(Programs, "__call__", hang)
+    _before(CompiledStep, "__call__", hang)
 
 
 def hang_before_step_30_is_whole():

@@ -17,7 +17,7 @@ from mlm_tpu.cli.app import main
 from mlm_tpu.tpu.local import free_address
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["mlm_tpu.cli.app", "mlm_tpu.commands.train", "mlm_tpu.tracking.charts"])
+_FORKS.set_forkserver_preload(["mlm_tpu.cli.app", "mlm_tpu.commands.train", "mlm_tpu.tracking.report"])
 
 
 class Pod:

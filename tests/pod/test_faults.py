@@ -11,10 +11,11 @@ import mlm_tpu
 from mlm_tpu import UserError
 from mlm_tpu.commands.export import export
 from mlm_tpu.distributed import faults, memory
-from mlm_tpu.tracking.jsonl import Metrics
+from mlm_tpu.tracking.jsonl import JsonlTracker
+from mlm_tpu.training import trainer
 from mlm_tpu.training.checkpoints import Checkpoints
-from mlm_tpu.training.step import Learner
-from tests.support import ONE_BUCKET, contents, losses, metrics, tiny, tiny_arguments
+from mlm_tpu.training.step import make_train_step
+from tests.support import contents, losses, metrics, tiny, tiny_arguments
 
 pytestmark = pytest.mark.slow
 
@@ -31,19 +32,21 @@ def stopped(whole, tmp_path):
 
 
 def test_a_non_finite_step_is_skipped_and_a_run_of_them_stops_training(corpus, tmp_path, monkeypatch):
-    step = Learner.train_step
+    def make_overflowing_step(gradient_fn, optimizer, seed):
+        def train_step(state, batch):
+            """Steps 3 and 9 onwards meet an overflow."""
+            factor = jnp.where((state.step == 2) | (state.step >= 8), jnp.nan, 1)
 
-    def train_step(self, state, batch):
-        """Steps 3 and 9 onwards meet an overflow."""
-        factor = jnp.where((state.step == 2) | (state.step >= 8), jnp.nan, 1)
-        gradients = self.loss_and_gradients
-        with monkeypatch.context() as patch:
-            patch.setattr(Learner, "loss_and_gradients", lambda _, *a: jax.tree.map(factor.__mul__, gradients(*a)))
-            return step(self, state, batch)
+            def overflowing(*arguments):
+                return jax.tree.map(lambda array: array * factor, gradient_fn(*arguments))
 
-    monkeypatch.setattr(Learner, "train_step", train_step)
+            return make_train_step(overflowing, optimizer, seed)(state, batch)
+
+        return train_step
+
+    monkeypatch.setattr(trainer, "make_train_step", make_overflowing_step)
     with pytest.raises(UserError, match="The last 10 steps had no finite gradient, so training stops at step 18"):
-        mlm_tpu.train(tiny(corpus, tmp_path, "train.steps=99", "train.save_every=2", "train.eval_every=1", ONE_BUCKET))
+        mlm_tpu.train(tiny(corpus, tmp_path, "train.steps=99", "train.save_every=2", "train.eval_every=1"))
     assert [line["step"] for line in metrics(tmp_path) if line["loss"] is None] == [3, *range(9, 18)]
     assert [line["skipped_steps"] for line in metrics(tmp_path)][:9] == [0, 0, 1, 1, 1, 1, 1, 1, 2]
     validation = losses(tmp_path, "validation")
@@ -51,7 +54,7 @@ def test_a_non_finite_step_is_skipped_and_a_run_of_them_stops_training(corpus, t
     assert Checkpoints(tmp_path / "checkpoints").steps()[-1] == 8
 
     monkeypatch.undo()
-    assert mlm_tpu.train(tiny(corpus, tmp_path, "optimizer.lr=1e-3", ONE_BUCKET))["skipped_steps"] == 1
+    assert mlm_tpu.train(tiny(corpus, tmp_path, "optimizer.lr=1e-3"))["skipped_steps"] == 1
 
 
 def largest_file(folder):
@@ -73,12 +76,10 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_newest_checkpoint_is_kept_aside_and_the_one_before_carries_on(
-    whole, stopped, corpus, capsys, damage
-):
+def test_a_damaged_newest_checkpoint_is_kept_aside_and_the_one_before_resumes(whole, stopped, corpus, capsys, damage):
     DAMAGE[damage](stopped / "checkpoints" / "12")
     mlm_tpu.train(tiny(corpus, stopped))
-    assert "carrying on from step 8" in capsys.readouterr().err
+    assert "resuming from step 8" in capsys.readouterr().err
     assert len(list((stopped / "checkpoints").glob("12.damaged-*"))) == 1
     assert contents(stopped / "hf") == contents(whole / "hf")
 
@@ -126,14 +127,14 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_usable(stopped, corpus, tmp_
 
 
 def test_a_log_that_meets_the_full_disk_first_lets_the_checkpoint_end(stopped, corpus, monkeypatch):
-    record = Metrics.record
+    log = JsonlTracker.log
 
-    def record_until_full(self, step, *arguments):
+    def log_until_full(self, step, *arguments):
         if step > 16:
             raise OSError(errno.ENOSPC, "No space left on device")
-        record(self, step, *arguments)
+        log(self, step, *arguments)
 
-    monkeypatch.setattr(Metrics, "record", record_until_full)
+    monkeypatch.setattr(JsonlTracker, "log", log_until_full)
     with pytest.raises(OSError, match="No space left"):
         mlm_tpu.train(tiny(corpus, stopped, "train.steps=20"))
     assert Checkpoints(stopped / "checkpoints").steps()[-1] == 16

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import mlm_tpu
+from mlm_tpu.models.heads.language_model import OBJECTIVES
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.training.trainer import Setup
+from mlm_tpu.training.trainer import build_trainer, create_state
 from tests.pod.processes import call, run
 from tests.support import SAVE_AT_THE_END, TINY, losses, tiny_arguments
 
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 LAYOUTS = {
     "three devices": (1, 3, []),
-    "2 x 2 devices in passes": (2, 2, ["batch.accumulate=2"]),
+    "2 x 2 devices in microbatches": (2, 2, ["batch.accumulate=2"]),
     "fsdp": (1, 4, ["mesh.fsdp=4"]),
     "fsdp and tensor over two hosts": (2, 2, ["mesh.fsdp=2", "mesh.tensor=2"]),
     "pmap over two hosts": (2, 2, ["mesh.pmap=true"]),
@@ -51,9 +52,10 @@ def bytes_on_a_device(arch):
     def held(mesh, *, is_loaded=True):
         sizes = ["model.width=128", "model.heads=4", "model.ffn=512", "optimizer.name=adamw", "data.train=unread"]
         config = mlm_tpu.load_config(TINY, [*sizes, f"model.arch={arch}", f"mesh.{mesh}"])
-        setup = Setup(ModelSpec.of(config.model, 1000, 0, 64), config, jax.devices())
-        loaded = {name: np.ones(shape.shape, np.float32) for name, shape in setup.network.shapes.items()}
-        state = setup.initial_state(loaded if is_loaded else None)
+        spec = ModelSpec.from_config(config.model, 1000, 0, 64)
+        trainer = build_trainer(spec, OBJECTIVES[spec.traits.task], config, jax.devices(), memory_limit=2**30)
+        loaded = {name: np.ones(shape.shape, np.float32) for name, shape in trainer.network.shapes.items()}
+        state = create_state(trainer, loaded if is_loaded else None)
         return sum(array.addressable_shards[0].data.nbytes for array in jax.tree.leaves(state))
 
     return held("fsdp=1"), held("fsdp=2"), held("fsdp=4", is_loaded=False), held("tensor=4")

@@ -31,7 +31,7 @@ def test_two_kills_one_in_a_save_change_no_bit(undisturbed, arguments, tmp_path)
     assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["20", "30", "40"]
 
 
-def test_sigterm_to_one_of_two_hosts_saves_a_step_that_one_host_carries_on(undisturbed, arguments, tmp_path):
+def test_sigterm_to_one_of_two_hosts_saves_a_step_that_one_host_resumes(undisturbed, arguments, tmp_path):
     with Pod(arguments(tmp_path, "mesh.fsdp=2", *SAVE_AT_THE_END), hosts=2, patches=SLOWED) as pod:
         pod.wait_for("step 3 ", host=1)
         pod.signal(signal.SIGTERM, host=1)

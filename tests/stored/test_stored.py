@@ -16,7 +16,7 @@ from tests.support import losses
 
 
 @pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("*/my.yaml")), ids=lambda file: file.parent.name)
-def test_a_stored_run_carries_on_from_its_stored_tokens_with_the_same_losses(stored, tmp_path, monkeypatch):
+def test_a_stored_run_resumes_from_its_stored_tokens_with_the_same_losses(stored, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stored.parent, tmp_path / "copy"))
     monkeypatch.delattr(Tokenizer, "encode_flat")
     expected = json.loads(Path("next.json").read_text())

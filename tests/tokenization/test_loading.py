@@ -6,9 +6,8 @@ import tokenizers as hf_tokenizers
 import transformers
 
 from mlm_tpu import UserError
-from mlm_tpu.commands.job import Job
 from mlm_tpu.tokenization.loading import load_tokenizer
-from tests.support import on_hub, sentences, shared_data, tiny
+from tests.support import on_hub, plan_for, sentences, shared_data, tiny
 
 TEXTS = [*sentences(30, seed=1), "Naïve  東京 ☃☃ ﬁne, THE   Otter\tleft"]
 PROTEINS = ["MKVLAAGXBZ", "MK V??jL.A"]
@@ -93,11 +92,11 @@ def test_a_bpe_without_special_tokens_gives_its_ids_and_gets_what_is_missing(cor
 
     source = f"tokenizer.source={tmp_path / name}"
     with pytest.raises(UserError, match=r"no mask token.*\n.*add_missing"):
-        _ = Job(tiny(corpus, tmp_path / "run", source)).objective
+        plan_for(tiny(corpus, tmp_path / "run", source))
     for arch, size in (("bert", 302), ("t5", 402)):
-        job = Job(tiny(corpus, tmp_path / "run", source, "tokenizer.add_missing=true", f"model.arch={arch}"))
-        assert job.tokenizer.encode(TEXTS) == [item.ids for item in theirs.encode_batch(TEXTS)]
-        assert job.spec.vocab_size == size
+        plan = plan_for(tiny(corpus, tmp_path / "run", source, "tokenizer.add_missing=true", f"model.arch={arch}"))
+        assert plan.inputs.tokenizer.encode(TEXTS) == [item.ids for item in theirs.encode_batch(TEXTS)]
+        assert plan.spec.vocab_size == size
 
 
 @pytest.mark.parametrize("name", ["a.model", "tokenizer.json", "vocab.txt"])

@@ -62,8 +62,10 @@ def test_a_preempted_slice_is_made_again_and_the_run_ends_as_if_it_never_was(
     mlm_tpu.train(tiny(corpus, tmp_path / "expected", *common))
     # The bucket is a folder here, and the workers are told of one another as a pod's would find out.
     here = f"data.train={corpus} output_dir={run} train.platform=cpu cluster.processes=2 cluster.process_id=$WORKER"
-    slowed = "import time, mlm_tpu.training.programs as p, mlm_tpu.cli.app as a; assert 'worker' in a.__file__; "
-    slowed += "call = p.Programs.__call__; p.Programs.__call__ = lambda *x: time.sleep(0.4) or call(*x); a.main()"
+    slowed = "import time, mlm_tpu.training.compiling as p, mlm_tpu.cli.app as a; assert 'worker' in a.__file__; "
+    slowed += (
+        "call = p.CompiledStep.__call__; p.CompiledStep.__call__ = lambda *x: time.sleep(0.4) or call(*x); a.main()"
+    )
     cloud.trains_with(
         f"export JAX_COORDINATOR_BIND_ADDRESS={free_address()}",
         f'exec {sys.executable} -c "{slowed}" "${{@:3}}" {here} cluster.coordinator=$JAX_COORDINATOR_BIND_ADDRESS',

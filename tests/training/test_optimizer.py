@@ -7,7 +7,7 @@ import torch
 from mlm_tpu.config.schema import ModelConfig, OptimizerConfig
 from mlm_tpu.models.network import Network
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.training.lr_schedules import learning_rate
+from mlm_tpu.training.lr_schedules import learning_rate_schedule
 from mlm_tpu.training.optimizer import Optimizer
 
 NAMES = ["adamw", "lamb", "adafactor", "muon"]
@@ -16,9 +16,9 @@ RNG = np.random.default_rng(0)
 
 def after_steps(weights, gradients, **settings):
     optimizer = Optimizer(OptimizerConfig(**{"clip_norm": None, "weight_decay": 0.1} | settings))
-    moments, update = optimizer.init(weights), jax.jit(optimizer.update)
+    opt_state, update = optimizer.init(weights), jax.jit(optimizer.update)
     for step in gradients:
-        weights, moments = update(weights, moments, step, 0.01)
+        weights, opt_state = update(weights, opt_state, step, 0.01)
     return weights
 
 
@@ -26,7 +26,7 @@ def after_steps(weights, gradients, **settings):
 @pytest.mark.parametrize("arch", ["bert", "t5"])
 @pytest.mark.slow
 def test_only_matrices_and_embeddings_decay(name, arch):
-    shapes = Network(ModelSpec.of(ModelConfig(arch=arch, layers=2, width=8, heads=2, ffn=8), 20, 0, 8)).shapes
+    shapes = Network(ModelSpec.from_config(ModelConfig(arch=arch, layers=2, width=8, heads=2, ffn=8), 20, 0, 8)).shapes
     weights = {key: np.ones(shape.shape, np.float32) for key, shape in shapes.items()}
     after = after_steps(weights, [jax.tree.map(np.zeros_like, weights)], name=name)
     for key, weight in after.items():
@@ -50,9 +50,9 @@ def test_each_stacked_layer_moves_as_it_would_alone(name, reference):
     start, gradients, key = layers(), [layers() for _ in range(3)], "layers.group.0.up.kernel"
     ours = after_steps({key: start}, [{key: step} for step in gradients], name=name)[key]
     for layer, weight in enumerate(start):
-        moments = reference.init(weight)
+        opt_state = reference.init(weight)
         for step in gradients:
-            change, moments = jax.jit(reference.update)(step[layer], moments, weight)
+            change, opt_state = jax.jit(reference.update)(step[layer], opt_state, weight)
             weight = weight + change
         np.testing.assert_allclose(ours[layer], weight, atol=2e-6)
 
@@ -81,7 +81,7 @@ def test_clipped_adamw_is_pytorchs():
     ],
 )
 def test_schedules_pass_through_values_worked_out_on_paper(schedule, expected):
-    rate = learning_rate(
+    rate = learning_rate_schedule(
         OptimizerConfig(lr=1, end_lr=0.2, power=2, schedule=schedule, warmup_steps=10, decay_steps=110)
     )
     found = [float(rate(step - 1)) for step in (1, 5, 10, 36, 61, 101, 1000)]

@@ -1,0 +1,62 @@
+"""A plan's statistics in words, and warnings about what looks wrong."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mlm_tpu import console
+from mlm_tpu.config.schema import OptimizerConfig
+
+_MAX_EPOCHS = 50
+_MAX_DEVICE_WASTE = 0.1
+_GIB = 2**30
+
+
+def describe_plan(stats: dict[str, Any]) -> Iterator[str]:
+    for shape in stats["shapes"]:
+        line = "Bucket {length}: {rows} rows, {targets} targets per row, {batches:,} batches per epoch".format(**shape)
+        if shape["empty_rows"]:
+            line += f", and {shape['empty_rows']} empty rows to divide among the devices"
+        yield line
+        if "hbm_bytes" in shape:
+            yield (
+                f"  {shape['hbm_bytes'] / _GIB:,.2f} of {stats['hbm_limit_bytes'] / _GIB:g} GiB on each device, in "
+                f"{shape['passes']} microbatch(es): {'fits' if shape['fits'] else 'does not fit'}"
+            )
+    yield "Packing efficiency: {fill:.1%}; {programs} train program(s) on {devices} device(s)".format(**stats)
+    yield "Run: {parameters:,} parameters; {steps:,} steps, {epochs:,.2f} epochs, {flops:.2e} FLOPs".format(**stats)
+    if len(stats["source_epochs"]) > 1:
+        by_source = ", ".join(f"{name} {epochs:,.2f}" for name, epochs in stats["source_epochs"].items())
+        yield f"Epochs by source: {by_source}"
+    if "attention" in stats:
+        yield f"Attention: {stats['attention']}"
+    if "hours" in stats:
+        yield "Compiled for {tpu}, not run: {hours:,.1f} hours if it reaches {utilisation:.0%} MFU".format(**stats)
+
+
+def warn_about_plan(stats: dict[str, Any], optimizer: OptimizerConfig) -> None:
+    steps = stats["steps"]
+    if optimizer.warmup_steps and optimizer.warmup_steps >= steps:
+        console.warn(
+            f"The warm-up of {optimizer.warmup_steps:,} steps outlasts the run's {steps:,}. "
+            "Lower optimizer.warmup_steps."
+        )
+    decays_to_zero = optimizer.schedule_has_an_end and not optimizer.end_lr
+    if decays_to_zero and optimizer.decay_steps and steps > optimizer.decay_steps:
+        console.warn(
+            f"The learning rate is 0 after step {optimizer.decay_steps:,}, so later steps learn nothing. "
+            "Set optimizer.decay_steps or optimizer.end_lr."
+        )
+
+    source_epochs = stats["source_epochs"]
+    most_repeated = max(source_epochs, key=source_epochs.get)
+    if source_epochs[most_repeated] > _MAX_EPOCHS:
+        subject = most_repeated if len(source_epochs) > 1 else "The data"
+        console.warn(
+            f"{subject} repeats {source_epochs[most_repeated]:,.0f} times, and the model may memorise it. "
+            "Add data, or shorten the run with train.epochs."
+        )
+    if stats["device_waste"] > _MAX_DEVICE_WASTE:
+        console.warn(
+            f"{stats['device_waste']:.0%} of the devices' work goes to empty rows. "
+            "Make batch.tokens a multiple of batch.max_length x devices x batch.accumulate."
+        )

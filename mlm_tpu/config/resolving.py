@@ -1,0 +1,95 @@
+"""Resolving a config: filling in the keys whose defaults depend on others."""
+
+from typing import Any
+
+from mlm_tpu.architectures import ARCHITECTURES, Traits
+from mlm_tpu.config.keys import ineffective_keys
+from mlm_tpu.config.schema import Config, ModelConfig, OptimizerConfig
+from mlm_tpu.errors import UserError
+
+DEFAULT_EPOCHS = 3
+_WARMUP_SHARE = 0.06
+_ADAFACTOR_LR = 1e-2  # Its updates are relative to each weight's size, so AdamW's usual value would barely move it.
+
+
+def resolve(config: Config, loaded_model: dict[str, Any] | None) -> Config:
+    """`loaded_model` has the keys that `model.init_from` decides. Resolving a resolved config changes nothing."""
+    given = {key: value for key, value in config.flat(only_given=True).items() if value is not None}
+    if loaded_model:
+        _require_agreement(given, loaded_model)
+        traits = ARCHITECTURES[loaded_model["model.arch"]]
+        values = dict(loaded_model)
+    else:
+        traits = ARCHITECTURES[config.model.arch]
+        values = _new_model_values(config, traits)
+
+    optimizer = traits.optimizer if config.optimizer.name == "auto" else config.optimizer.name
+    values["optimizer.name"] = optimizer
+    if optimizer == "adafactor" and "optimizer.lr" not in given:
+        values["optimizer.lr"] = _ADAFACTOR_LR
+    if config.train.steps is None and config.train.epochs is None:
+        values["train.epochs"] = DEFAULT_EPOCHS
+
+    resolved = config.replace(values)
+    for ineffective in ineffective_keys(resolved):
+        if ineffective.key in given:
+            raise UserError(str(ineffective))
+    return resolved
+
+
+def resolve_lr_schedule(config: Config, steps: int, earlier: OptimizerConfig | None) -> Config:
+    """Fill in the lengths of the warm-up and the decay, which have to wait until the run's steps are known.
+
+    A resumed run keeps the `earlier` lengths, so extending it changes no step's learning rate.
+    """
+    decay_steps = config.optimizer.decay_steps
+    if decay_steps is None:
+        decay_steps = earlier.decay_steps if earlier else steps
+    warmup_steps = config.optimizer.warmup_steps
+    if warmup_steps is None:
+        warmup_steps = earlier.warmup_steps if earlier else round(_WARMUP_SHARE * (decay_steps or 0))
+    return config.replace({"optimizer.decay_steps": decay_steps, "optimizer.warmup_steps": warmup_steps})
+
+
+def head_dim(model: ModelConfig) -> int:
+    """The size of an attention head. Refuses one that the architecture cannot have."""
+    traits = ARCHITECTURES[model.arch]
+    if model.head_dim is None and model.width % model.heads:
+        divisors = [heads for heads in range(1, model.width + 1) if model.width % heads == 0]
+        nearest = min(divisors, key=lambda heads: abs(heads - model.heads))
+        alternative = ", or give model.head_dim" if traits.free_head_dim else ""
+        raise UserError(
+            f"model.heads ({model.heads}) does not divide model.width ({model.width}).\n"
+            f"Set model.heads={nearest}{alternative}."
+        )
+    size = model.head_dim or model.width // model.heads
+    if size * model.heads != model.width and not traits.free_head_dim:
+        free = ", ".join(name for name, other in ARCHITECTURES.items() if other.free_head_dim)
+        raise UserError(
+            f"model.head_dim ({size}) x model.heads ({model.heads}) is not model.width ({model.width}), and "
+            f"Transformers cannot load such a {model.arch}.\nRemove model.head_dim, which only {free} may choose."
+        )
+    if traits.positions == "rotary" and size % 2:
+        raise UserError(
+            f"Rotary positions need heads of even size, but model.width / model.heads is {size}.\nChange one of them."
+        )
+    return size
+
+
+def _new_model_values(config: Config, traits: Traits) -> dict[str, Any]:
+    values: dict[str, Any] = {"model.head_dim": head_dim(config.model)}
+    if traits.has_decoder:
+        values["model.decoder_layers"] = config.model.decoder_layers or config.model.layers
+    if not config.tokenizer.source:
+        values["tokenizer.kind"] = config.tokenizer.kind or traits.tokenizer_kind
+        values["tokenizer.lowercase"] = bool(config.tokenizer.lowercase)
+    return values
+
+
+def _require_agreement(given: dict[str, Any], loaded_model: dict[str, Any]) -> None:
+    for key, value in loaded_model.items():
+        if key in given and given[key] != value:
+            raise UserError(
+                f"{key} is {given[key]}, but model.init_from has {value}, and the model comes from there.\n"
+                f"Remove {key}."
+            )

@@ -1,0 +1,94 @@
+"""Converting weights between our layout and Transformers', by the tables of `weight_names.py`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mlm_tpu.errors import UserError
+from mlm_tpu.hf.weight_names import module_names
+from mlm_tpu.models.network import Network, Weights
+from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.models.stack import LayerLocation, decoder_layout, encoder_layout
+
+# Flax's names for a module's weights: PyTorch's. The first is for a table entry that names a weight itself.
+_WEIGHT_SUFFIXES = {"": "", ".kernel": ".weight", ".embedding": ".weight", ".scale": ".weight", ".bias": ".bias"}
+
+
+class _Part(NamedTuple):
+    """One layer's weight. It is one of their tensors, or a part of a fused one."""
+
+    name: str
+    repeat: int | None  # the index into a stacked weight
+
+
+def to_hf(network: Network, weights: Weights) -> dict[str, np.ndarray]:
+    tensors = {}
+    for tensor_name, parts in _parts_by_tensor(network).items():
+        fused = np.concatenate([_view(network, weights, part) for part in parts])
+        tensors[tensor_name] = np.ascontiguousarray(fused)
+    return tensors | _extra_tensors(network.spec, tensors)
+
+
+def from_hf(network: Network, read_tensor: Callable[[str, tuple[int, ...]], np.ndarray]) -> Weights:
+    """`read_tensor(name, shape)` gives one of their tensors. Only the vocabulary's padding rows stay zero."""
+    weights = {name: np.zeros(shape.shape, np.float32) for name, shape in network.shapes.items()}
+    for tensor_name, parts in _parts_by_tensor(network).items():
+        views = [_view(network, weights, part) for part in parts]
+        rows, *other_axes = views[0].shape
+        fused = read_tensor(tensor_name, (len(views) * rows, *other_axes))
+        for view, values in zip(views, np.split(fused, len(views)), strict=True):
+            view[...] = values
+    return weights
+
+
+def _extra_tensors(spec: ModelSpec, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """What Transformers' classes load, and our models do not have."""
+    extra = {}
+    if not spec.tied and spec.arch in ("bert", "roberta", "megatron-bert"):
+        # An untied decoder has a bias of its own, and the head's is left unused.
+        names = module_names(spec)
+        extra[f"{names['output']}.bias"] = tensors[names["output_bias"]]
+    if spec.arch == "esm":  # Its contact head is fitted after pretraining, so here it is all zeros.
+        extra["esm.contact_head.regression.weight"] = np.zeros((1, spec.layers * spec.heads), np.float32)
+        extra["esm.contact_head.regression.bias"] = np.zeros(1, np.float32)
+        for layer in range(spec.layers):
+            name = f"esm.encoder.layer.{layer}.attention.self.rotary_embeddings.inv_freq"
+            extra[name] = np.array(spec.rope_frequencies(layer), np.float32)
+    return extra
+
+
+def _view(network: Network, weights: Weights, part: _Part) -> np.ndarray:
+    """A view of the weight as they store it: without padding rows, and with a matrix's outputs first."""
+    rows = network.unpadded_shape(part.name)[0]
+    array = np.asarray(weights[part.name])[:rows]
+    if part.repeat is not None:
+        array = array[part.repeat]
+    return array.T if part.name.endswith(".kernel") else array
+
+
+def _parts_by_tensor(network: Network) -> dict[str, list[_Part]]:
+    """Refuses a weight that the table does not name: it would be imported as zeros, and left out of an export."""
+    parts: dict[str, list[_Part]] = {}
+    for our_module, their_module in module_names(network.spec).items():
+        for layer, location in enumerate(_locations(our_module, network.spec)):
+            for our_suffix, their_suffix in _WEIGHT_SUFFIXES.items():
+                name = our_module.format(location.name) + our_suffix
+                if name in network.shapes:
+                    parts.setdefault(their_module.format(layer) + their_suffix, []).append(_Part(name, location.repeat))
+
+    named = {part.name for fused in parts.values() for part in fused}
+    unnamed = sorted(network.shapes.keys() - named)
+    if unnamed:
+        raise UserError(
+            f"Transformers' {network.spec.model_type} has no place for these weights: {', '.join(unnamed)}.\n"
+            "Add them to the architecture's table in mlm_tpu/hf/weight_names.py."
+        )
+    return parts
+
+
+def _locations(module: str, spec: ModelSpec) -> list[LayerLocation]:
+    if "{}" not in module:
+        return [LayerLocation("", None)]
+    layout = decoder_layout(spec) if module.startswith("decoder.") else encoder_layout(spec)
+    return list(layout.locations())

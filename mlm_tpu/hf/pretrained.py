@@ -1,0 +1,164 @@
+"""Opening a model on the Hub or in a folder. It needs neither PyTorch nor JAX."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, in which many models are stored)
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from mlm_tpu import console, storage
+from mlm_tpu.errors import UserError, first_line
+from mlm_tpu.hf.configs import MODEL_TYPES, HfConfig, from_hf_config
+from mlm_tpu.models.spec import ModelSpec
+
+_WEIGHTS_FILE = "model.safetensors"
+_INDEX_FILE = "model.safetensors.index.json"
+_T5_TIED_NAMES = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
+
+
+@dataclass(frozen=True)
+class _Repository:
+    source: str  # a folder, or a name on the Hub
+    key: str  # what the user called it, for errors
+
+    def fetch(self, name: str) -> Path | None:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+
+        folder = Path(os.path.expanduser(self.source))
+        if folder.is_dir():
+            return folder / name if (folder / name).is_file() else None
+        try:
+            return Path(hf_hub_download(self.source, name))
+        except Exception as error:  # The Hub's client has a kind for each way to fail.
+            if isinstance(error, EntryNotFoundError) and name != "config.json":
+                return None
+            raise self.error(
+                f"is not a folder, and the Hub does not give it ({first_line(error)})\n"
+                "Check the name, and the connection."
+            ) from None
+
+    def error(self, message: str) -> UserError:
+        return UserError(f"{self.key}: {self.source} {message}")
+
+
+@dataclass(frozen=True)
+class _Tensors:
+    repository: _Repository
+    files: dict[str, safe_open]  # by the names of their tensors
+    is_t5: bool
+
+    def read(self, name: str) -> np.ndarray:
+        for alias in self._aliases(name):
+            if alias in self.files:
+                return self.files[alias].get_tensor(alias).astype(np.float32, copy=False)
+        raise self.repository.error(
+            f"has no weight named {name}.\n"
+            "Use a model that was saved with its pretraining head, not from a fine-tuned or a bare one."
+        )
+
+    def _aliases(self, name: str) -> list[str]:
+        """The names under which a file may have this tensor, in order of preference."""
+        if name in ("cls.predictions.bias", "lm_head.bias"):
+            return [name.replace(".bias", ".decoder.bias"), name]  # The first is in use, where a file has both.
+        if self.is_t5 and name in _T5_TIED_NAMES:
+            return [name, *_T5_TIED_NAMES]  # Of tied weights, a file keeps any one.
+        legacy_name = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("Norm.bias", "Norm.beta")
+        return [name, legacy_name]
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A model's spec, and its tensors, which are read on request."""
+
+    spec: ModelSpec
+    _tensors: _Tensors
+    _lm_head_scale: float = 1.0
+
+    def read_tensor(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        tensor = self._tensors.read(name)
+        if tensor.shape != shape:
+            raise UserError(
+                f"{self._tensors.repository.key}: {name} has shape {tensor.shape}, but config.json implies {shape}.\n"
+                "Use the config.json that was saved with these weights."
+            )
+        return tensor * self._lm_head_scale if name == "lm_head.weight" else tensor
+
+
+def open_pretrained(source: str, key: str = "model.init_from") -> Pretrained:
+    """`key` is what errors call the source."""
+    repository = _Repository(source, key)
+    config = _read_config(repository)
+    arch = MODEL_TYPES[config["model_type"]].arch
+    tensors = _Tensors(repository, _open_safetensors(repository), is_t5=arch == "t5")
+    if arch == "t5":
+        return _open_t5(config, tensors)
+    spec = from_hf_config(config, tied=config.get("tie_word_embeddings", True))
+    if arch == "esm":
+        spec = _with_stored_frequencies(spec, tensors)
+    return Pretrained(spec, tensors)
+
+
+def _open_t5(config: HfConfig, tensors: _Tensors) -> Pretrained:
+    """Transformers 5 calls every T5 tied, so the weights must tell.
+
+    Our T5 scales the decoder's output just when it is tied. A model that mixes the two gets a head of its own, with any
+    scale folded in.
+    """
+    is_scaled = config.get("scale_decoder_outputs", False)
+    embedding = tensors.read("shared.weight")
+    tied = is_scaled and np.array_equal(tensors.read("lm_head.weight"), embedding)
+    lm_head_scale = config["d_model"] ** -0.5 if is_scaled else 1.0
+    return Pretrained(from_hf_config(config, tied=tied), tensors, lm_head_scale)
+
+
+def _with_stored_frequencies(spec: ModelSpec, tensors: _Tensors) -> ModelSpec:
+    """ESM-2's files have rounded rotary frequencies, and PyTorch uses those."""
+    names = [name for name in tensors.files if name.endswith("inv_freq")]
+    if not names:
+        return spec
+    stored = tensors.read(names[0])
+    if np.allclose(stored, spec.rope_frequencies(0), rtol=1e-6, atol=0):
+        return spec
+    return replace(spec, stored_frequencies=tuple(stored.tolist()))
+
+
+def _read_config(repository: _Repository) -> HfConfig:
+    from transformers import AutoConfig
+
+    config_file = repository.fetch("config.json")
+    if config_file is None:
+        raise repository.error("holds no config.json.\nFor a run, give its hf/ folder.")
+    model_type = storage.read_json(config_file).get("model_type")
+    if model_type not in MODEL_TYPES:
+        raise repository.error(f"is a {model_type} model.\nUse one of: {', '.join(MODEL_TYPES)}.")
+    return AutoConfig.from_pretrained(config_file.parent).to_dict()
+
+
+def _open_safetensors(repository: _Repository) -> dict[str, safe_open]:
+    with console.progress_bar(f"Reading {repository.source}"):
+        paths = _fetch_weight_files(repository)
+    if None in paths:
+        raise repository.error(
+            f"has no {_WEIGHTS_FILE}, or lacks a part of it.\n"
+            "Load the model in Transformers and call save_pretrained, which writes that file."
+        )
+    try:
+        files = [safe_open(path, framework="numpy") for path in paths]
+    except SafetensorError as error:
+        raise UserError(f"The weights of {repository.source} are damaged ({error}).\nFetch them again.") from None
+    return {name: file for file in files for name in file.keys()}  # noqa: SIM118
+
+
+def _fetch_weight_files(repository: _Repository) -> list[Path | None]:
+    """The one file of weights, or its shards. None stands for a file that is missing."""
+    single_file = repository.fetch(_WEIGHTS_FILE)
+    if single_file:
+        return [single_file]
+    index_file = repository.fetch(_INDEX_FILE)
+    if not index_file:
+        return [None]
+    shard_names = set(storage.read_json(index_file)["weight_map"].values())
+    return [repository.fetch(name) for name in sorted(shard_names)]

@@ -1,0 +1,1 @@
+"""Heads with their losses: the model half of each task."""

@@ -1,0 +1,91 @@
+"""The heads that predict tokens: at the masked positions of an encoder, or at every position of a decoder."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from mlm_tpu.models.dropout import Dropout
+from mlm_tpu.models.encoder import Encoder
+from mlm_tpu.models.encoder_decoder import EncoderDecoder
+from mlm_tpu.models.heads.cross_entropy import VocabProjection, count_chunks, cross_entropy, cross_entropy_and_argmax
+from mlm_tpu.models.layers import ACTIVATIONS, LayerFactory
+from mlm_tpu.models.objective import Batch, LossTerm, Metric, Model, Sums
+from mlm_tpu.tasks.task import IGNORED
+
+_MAX_LOG_PERPLEXITY = 700  # A larger one would overflow.
+
+
+class MaskedLMHead(nnx.Module):
+    def __init__(self, factory: LayerFactory) -> None:
+        spec = factory.spec
+        self.spec = spec
+        self.head = factory.output_linear(spec.width)
+        self.head_norm = factory.norm()
+        self.output = None if spec.tied else factory.output_embedding()
+        self.output_bias = nnx.Param(jnp.zeros(spec.vocab_rows))
+
+    def __call__(self, backbone: Encoder, batch: Batch, dropout: Dropout) -> tuple[jax.Array, VocabProjection]:
+        """The states at the targets alone, [rows, targets, width], and what turns them into logits."""
+        hidden = backbone.encode(batch, dropout)
+        at_targets = jnp.take_along_axis(hidden, batch["target_positions"][:, :, None], axis=1)
+        activate = ACTIVATIONS[self.spec.traits.head_activation or self.spec.activation]
+        states = self.head_norm(activate(self.head(at_targets)))
+        table = self.output or backbone.tokens
+        return states, VocabProjection(table.embedding[...], self.output_bias[...], self.spec.vocab_size)
+
+
+class Seq2SeqLMHead(nnx.Module):
+    def __init__(self, factory: LayerFactory) -> None:
+        self.spec = factory.spec
+        self.output = None if self.spec.tied else factory.output_embedding()
+
+    def __call__(self, backbone: EncoderDecoder, batch: Batch, dropout: Dropout) -> tuple[jax.Array, VocabProjection]:
+        """The decoder's states, [rows, targets, width], and what turns them into logits."""
+        states = backbone.decode(batch, backbone.encode(batch, dropout), dropout)
+        if self.spec.tied:
+            states *= self.spec.width**-0.5  # The token embedding starts at unit scale.
+        table = self.output or backbone.tokens
+        return states, VocabProjection(table.embedding[...], None, self.spec.vocab_size)
+
+
+def _count_targets(batch: Batch) -> jax.Array:
+    return (batch["labels"] != IGNORED).sum()
+
+
+@dataclass(frozen=True)
+class TokenPrediction:
+    """Cross-entropy against `labels`, for either head."""
+
+    make_head: Callable[[LayerFactory], nnx.Module]
+
+    loss_terms = (LossTerm("cross_entropy", _count_targets),)
+    metrics = (Metric("loss", higher_is_better=False), Metric("accuracy", higher_is_better=True))
+
+    def loss_sums(self, model: Model, batch: Batch, dropout: Dropout, row_shards: int) -> Sums:
+        states, projection = model(batch, dropout)
+        labels = batch["labels"]
+        return {"cross_entropy": cross_entropy(states, projection, labels, count_chunks(labels, row_shards))}
+
+    def evaluate(self, model: Model, batch: Batch, row_shards: int) -> tuple[Sums, jax.Array]:
+        states, projection = model(batch, Dropout())
+        labels = batch["labels"]
+        loss, predictions = cross_entropy_and_argmax(states, projection, labels, count_chunks(labels, row_shards))
+        return {"loss": loss, "correct": (predictions == labels).sum(), "targets": _count_targets(batch)}, predictions
+
+    def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
+        divisor = max(totals["targets"], 1)
+        loss = totals["loss"] / divisor
+        return {
+            "loss": loss,
+            "accuracy": totals["correct"] / divisor,
+            "perplexity": math.exp(min(loss, _MAX_LOG_PERPLEXITY)),
+            "targets": int(totals["targets"]),
+        }
+
+
+# By the name of the task.
+OBJECTIVES = {"masked_lm": TokenPrediction(MaskedLMHead), "span_corruption": TokenPrediction(Seq2SeqLMHead)}

@@ -1,0 +1,67 @@
+"""Format 1 of run.json. Every stored name is spelt out here, so renaming a class or a field cannot change it."""
+
+from typing import Any
+
+from mlm_tpu.batching.packing import Bucket
+from mlm_tpu.config.keys import stored_values
+from mlm_tpu.config.resolving import resolve
+from mlm_tpu.config.schema import Config, nest
+from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.runs.manifest import FormatVersions, Manifest
+
+# The stored name: the field of ModelSpec. A field that is added later needs a default that suits these runs.
+_SPEC_FIELDS = {
+    "arch": "arch",
+    "model_type": "model_type",
+    "vocab_size": "vocab_size",
+    "pad_id": "pad_id",
+    "layers": "layers",
+    "width": "width",
+    "heads": "heads",
+    "head_dim": "head_dim",
+    "ffn": "ffn",
+    "norm_eps": "norm_eps",
+    "activation": "activation",
+    "gated": "gated",
+    "tied": "tied",
+    "max_length": "max_length",
+    "token_types": "token_types",
+    "local_attention": "local_attention",
+    "global_every": "global_every",
+    "local_rope_theta": "local_rope_theta",
+    "global_rope_theta": "global_rope_theta",
+    "dropped_id": "token_dropout_id",
+    "stored_frequencies": "stored_frequencies",
+    "decoder_layers": "decoder_layers",
+    "relative_buckets": "relative_buckets",
+    "relative_max_distance": "relative_max_distance",
+}
+
+
+def from_json(stored: dict[str, Any]) -> Manifest:
+    fields = {field: stored["model"][name] for name, field in _SPEC_FIELDS.items()}
+    fields["stored_frequencies"] = tuple(fields["stored_frequencies"])
+    spec = ModelSpec(**fields)
+
+    # It is resolved again, so that a key which a later release fills in compares equal to that of the same config.
+    config = Config.model_validate(nest(stored["config"]))
+    config = resolve(config, spec.config_values() if config.model.init_from else None)
+
+    return Manifest(
+        versions=FormatVersions(run=1, batch_order=stored["schedule"], token_store=1),
+        config=config,
+        fingerprints=stored["data"],
+        spec=spec,
+        buckets=[Bucket(item["length"], item["targets"], item["rows"]) for item in stored["buckets"]],
+    )
+
+
+def to_json(manifest: Manifest) -> dict[str, Any]:
+    return {
+        "format": 1,
+        "schedule": manifest.versions.batch_order,
+        "config": stored_values(manifest.config),
+        "data": manifest.fingerprints,
+        "model": {name: getattr(manifest.spec, field) for name, field in _SPEC_FIELDS.items()},
+        "buckets": [{"length": item.length, "targets": item.targets, "rows": item.rows} for item in manifest.buckets],
+    }

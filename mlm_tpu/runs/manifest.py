@@ -1,0 +1,33 @@
+"""What was fixed when a run began."""
+
+from dataclasses import dataclass
+
+from mlm_tpu.batching.packing import Bucket
+from mlm_tpu.config.schema import Config
+from mlm_tpu.models.spec import ModelSpec
+
+
+@dataclass(frozen=True)
+class FormatVersions:
+    """A run keeps those that it began with. Each checkpoint names its own format."""
+
+    run: int  # of run.json
+    batch_order: int  # whatever decides batch n: the hashes, the sampler and the packer
+    token_store: int
+
+
+NEWEST_VERSIONS = FormatVersions(run=1, batch_order=1, token_store=1)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    versions: FormatVersions
+    config: Config  # resolved
+    fingerprints: dict[str, str]  # of each split that has files of its own, and of the collate hook
+    spec: ModelSpec
+    buckets: list[Bucket]
+
+
+def versions_for(earlier: Manifest | None) -> FormatVersions:
+    """A resumed run's own versions, or the newest for a new run."""
+    return earlier.versions if earlier else NEWEST_VERSIONS

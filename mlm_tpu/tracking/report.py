@@ -1,0 +1,54 @@
+"""A run's report: one self-contained HTML page."""
+
+from html import escape
+from typing import Any
+
+from mlm_tpu.tracking.charts import draw_charts
+from mlm_tpu.tracking.jsonl import MetricsLine
+
+_PAGE = """\
+<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{name}</title>
+<style>
+body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff }}
+body {{ max-width: 64em; margin: 2em auto; padding: 0 1em }}
+svg {{ width: 100%; height: auto }}
+pre {{ white-space: pre-wrap; overflow-wrap: anywhere; background: #f4f5f7; padding: .8em; border-radius: 4px }}
+h1 {{ margin-bottom: 0; overflow-wrap: anywhere }}
+</style>
+<h1>{name}</h1>
+<p>{headline}</p>
+{charts}
+<h2>Sample predictions</h2>
+{samples}
+<h2>Data and batches</h2>
+<pre>{description}</pre>
+<details><summary>Config</summary><pre>{config}</pre></details>
+</html>
+"""
+
+
+def render_report(
+    name: str, lines: list[MetricsLine], overview: dict[str, Any], samples: list[str], config_yaml: str
+) -> str:
+    return _PAGE.format(
+        name=escape(name),
+        headline=escape(_headline(lines, overview)),
+        charts=draw_charts(lines, overview),
+        samples="\n".join(f"<pre>{escape(sample)}</pre>" for sample in samples),
+        description=escape("\n".join(overview["account"])),
+        config=escape(config_yaml),
+    )
+
+
+def _headline(lines: list[MetricsLine], overview: dict[str, Any]) -> str:
+    step = max((line["step"] for line in lines), default=0)
+    sentences = [f"Step {step:,} of {overview['steps']:,}, {overview['parameters']:,} parameters."]
+    latest_by_split = {line["split"]: line for line in lines if line["split"] != "train"}
+    for split, line in latest_by_split.items():
+        accuracy = f" and accuracy {line['accuracy']:.1%}" if "accuracy" in line else ""
+        sentences.append(f"At step {line['step']:,}, {split} loss {line['loss']:.4f}{accuracy}.")
+    return " ".join(sentences)

@@ -1,0 +1,88 @@
+"""Format 1 of a checkpoint: Orbax items `weights` and `optimizer`, and the JSON item `position`.
+
+Every stored name is spelt out here or is a weight's, so renaming a class or a field cannot change the format.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from mlm_tpu.training.state import OptState, RankedStep, TrainProgress, TrainState
+
+FORMAT = 1
+METADATA_ITEM = "position"
+
+Items = dict[str, dict[str, Any]]  # arrays, by item and by name
+Checksums = dict[str, dict[str, int]]
+
+
+def state_to_items(state: TrainState) -> Items:
+    return {"weights": state.weights, "optimizer": _name_leaves(state.opt_state)}
+
+
+def state_from_items(items: Items, progress: TrainProgress, like: TrainState) -> TrainState:
+    """`like` gives the tree and the shardings."""
+
+    def counter(value: int) -> jax.Array:
+        return jax.device_put(np.int32(value), like.step.sharding)
+
+    leaves = [items["optimizer"][name] for name in _name_leaves(like.opt_state)]
+    return TrainState(
+        weights=items["weights"],
+        opt_state=jax.tree.unflatten(jax.tree.structure(like.opt_state), leaves),
+        step=counter(progress.step),
+        skipped_steps=counter(progress.skipped_steps),
+        skipped_in_a_row=counter(0),
+    )
+
+
+def to_metadata(progress: TrainProgress, checksums: Checksums) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "step": progress.step,
+        "tokens": progress.tokens,
+        "skipped_steps": progress.skipped_steps,
+        "best": [[ranked.cost, ranked.step] for ranked in progress.best],
+        "evaluations_since_best": progress.evaluations_since_best,
+        "checksums": checksums,
+    }
+
+
+def progress_from_metadata(metadata: dict[str, Any]) -> TrainProgress:
+    return TrainProgress(
+        step=metadata["step"],
+        tokens=metadata["tokens"],
+        skipped_steps=metadata["skipped_steps"],
+        best=tuple(RankedStep(cost, step) for cost, step in metadata["best"]),
+        evaluations_since_best=metadata["evaluations_since_best"],
+    )
+
+
+def host_checksums(items: Items) -> Checksums:
+    return jax.tree.map(int, _sum_bits(items))
+
+
+def device_checksums(items: Items) -> Checksums:
+    """All hosts must call it together."""
+    return jax.tree.map(int, jax.device_get(_sum_bits_on_devices(items)))
+
+
+def _sum_bits(items: Items) -> Any:
+    """The sum of each array's 32-bit words, which is the same however the array is sharded."""
+    return jax.tree.map(lambda array: array.view(np.uint32).sum(dtype=np.uint32), items)
+
+
+_sum_bits_on_devices = jax.jit(_sum_bits)
+
+
+def _name_leaves(opt_state: OptState) -> dict[str, Any]:
+    """Leaves under names such as "head.kernel.mu", so that a checkpoint does not depend on how optax nests them."""
+    named = {}
+    for path, leaf in jax.tree.leaves_with_path(opt_state):
+        weight, *_, field = path
+        name = jax.tree_util.keystr((weight, field), simple=True, separator=".")
+        if name in named:
+            raise ValueError(f"The optimizer's state has two arrays named {name}, and a checkpoint would lose one.")
+        named[name] = leaf
+    return named

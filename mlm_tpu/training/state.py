@@ -1,0 +1,54 @@
+"""What a checkpoint holds: the arrays on the devices, and the counters on the host."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+
+from mlm_tpu.models.network import Weights
+
+OptState = dict[str, Any]  # by the name of its weight
+
+
+class TrainState(NamedTuple):
+    weights: Weights
+    opt_state: OptState
+    step: jax.Array
+    skipped_steps: jax.Array  # those whose gradient was not finite, and which changed nothing
+    skipped_in_a_row: jax.Array
+
+
+class RankedStep(NamedTuple):
+    cost: float  # the validation loss; for a metric of which more is better, its negative
+    step: int
+
+
+@dataclass(frozen=True)
+class TrainProgress:
+    """The step is also the position in the data: it is the number of the next batch."""
+
+    step: int = 0
+    tokens: int = 0
+    skipped_steps: int = 0
+    best: tuple[RankedStep, ...] = ()  # the best first
+    evaluations_since_best: int = 0
+
+    @property
+    def best_steps(self) -> list[int]:
+        return [ranked.step for ranked in self.best]
+
+    @property
+    def best_step(self) -> int | None:
+        return self.best[0].step if self.best else None
+
+    def after_step(self, tokens: int) -> "TrainProgress":
+        return replace(self, step=self.step + 1, tokens=self.tokens + tokens)
+
+    def after_validation(self, cost: float, keep_best: int) -> "TrainProgress":
+        best = sorted([*self.best, RankedStep(cost, self.step)])[:keep_best]
+        has_improved = best[0].step == self.step
+        evaluations_since_best = 0 if has_improved else self.evaluations_since_best + 1
+        return replace(self, best=tuple(best), evaluations_since_best=evaluations_since_best)
+
+    def should_stop_early(self, patience: int | None) -> bool:
+        return patience is not None and self.evaluations_since_best >= patience
