@@ -20,7 +20,7 @@ optimizer:
   lr: 8e-4
   schedule: wsd
   warmup_steps: 640     # 3 billion tokens
-  weight_decay: 0.0125  # the paper's 1e-5 a step, which is not multiplied by the rate
+  weight_decay: 0.0125  # the paper's 1e-5 per step, which is not multiplied by the learning rate
   b2: 0.98
   eps: 1e-6
 train:

@@ -1,4 +1,4 @@
-# T5 1.1 small for protein sequences, with one token a residue.
+# T5 1.1 small for protein sequences, with one token per residue.
 tokenizer:
   source: protein
 model:
