@@ -16,7 +16,7 @@ from benchmarks.corpora import BERT_TOKENIZER, T5_TOKENIZER, corpus, wikitext
 from benchmarks.sides.work import LENGTH, Work
 from mlm_tpu.batching.packing import SizeTable
 from mlm_tpu.commands.stages.inputs import read_inputs
-from mlm_tpu.commands.stages.run_plan import plan_run, write_plan
+from mlm_tpu.commands.stages.run_plan import plan_run, write_manifest_and_tokenizer
 
 FLAX_PYTHON = Path(sys.prefix) / "flax" / "bin" / "python"
 # What mlm_tpu sets for itself on a CPU, given to every side.
@@ -41,7 +41,7 @@ def prepare(work: Work, overrides: list[str]) -> None:
     settings |= {"batch": {"tokens": work.tokens}, "train": {"precision": work.precision}}
     (folder / "given.yaml").write_text(json.dumps(settings | {"data": {"holdout": 0, "overlong": "truncate"}}))
     plan = plan_run(read_inputs(mlm_tpu.load_config(folder / "given.yaml", overrides)))
-    write_plan(plan)
+    write_manifest_and_tokenizer(plan)
     records = plan.dataset.train.records
     lengths = np.minimum(records.lengths, SizeTable(plan.loader.task, LENGTH).max_tokens)
     np.savez(folder / "records.npz", tokens=records.store.read(records.starts, lengths), lengths=lengths)

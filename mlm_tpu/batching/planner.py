@@ -108,7 +108,10 @@ class BatchPlanner:
         return [batches[index] for index in batch_order]
 
     def _fill_rows(self, epoch: int, window: int) -> PlannedBatch:
-        """All rows of a window, bucket after bucket, with a sampled example in each place of their patterns."""
+        """All rows of a window, bucket after bucket, with a sampled example in each place of their patterns.
+
+        The caller selects each batch's rows, and gives it its own bucket.
+        """
         patterns: list[RowPattern] = []
         packed = self._pack(self.sampler.window_histogram(window))
         for bucket, bucket_patterns in zip(self.buckets, packed, strict=True):

@@ -29,7 +29,8 @@ def describe_data(plan: RunPlan) -> Iterator[str]:
     if store.notes:
         yield f"Detected: {'; '.join(store.notes)}"
     yield from _describe_sequences(counts, plan.config.tokenizer.source)
-    yield f"Dropped: {counts['dropped']:,} by data.transform, {counts['without_tokens']:,} without a token"
+    if counts["dropped"] or counts["without_tokens"]:
+        yield f"Dropped records: {counts['dropped']:,} by data.transform, {counts['without_tokens']:,} without a token"
 
     if "validation" in dataset.splits and not plan.config.data.validation:
         held_out = len(dataset.splits["validation"].records)
@@ -84,7 +85,7 @@ def _describe_split(split: Split, max_tokens: int | None) -> str:
     outcomes = {
         "crop": f"cropped, which leaves out {excess.sum():,} tokens per epoch",
         "truncate": f"truncated, which cuts {excess.sum():,} tokens",
-        "split": "split, which cuts no token",
+        "split": "split, which loses no token",
     }
     return f"{size}; {np.count_nonzero(excess):,} longer than {max_tokens} tokens are {outcomes[split.overlong]}"
 

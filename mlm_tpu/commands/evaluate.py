@@ -42,20 +42,20 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
     if step:
         weights = checkpoints.weights(step, trainer.state_shapes.weights)
     else:
-        weights = shard_weights(trainer.placement.mesh, load_initial_weights(config.model, spec, inputs.tokenizer))
+        weights = shard_weights(trainer.placement.mesh, load_initial_weights(inputs, spec))
     evaluator = compile_evaluator(trainer, split.name, loader, split.source_names)
     return {"split": split.name, "step": step, **evaluator(weights).scores}
 
 
 def _require_same_model(inputs: RunInputs) -> None:
     """Other data, masks or batch sizes are fair questions to put to a checkpoint. Another model is a mistake."""
-    earlier = inputs.earlier
-    if not earlier:
+    resumed = inputs.resumed
+    if not resumed:
         return
-    changes = model_changes(earlier, inputs.config)
-    changes = changes or tokenizer_changes(earlier, inputs.tokenizer, inputs.config, inputs.sources)
+    changes = model_changes(resumed, inputs.config)
+    changes = changes or tokenizer_changes(resumed, inputs.tokenizer, inputs.config, inputs.sources)
     if changes:
         folder = inputs.folder.path
         raise UserError(f"output_dir {folder} holds another model: {changes[0]}.\nChoose another output_dir.")
-    if 0 < earlier.spec.max_length < inputs.config.batch.max_length:
-        raise UserError(f"The run's model has positions for {earlier.spec.max_length} tokens.\nLower batch.max_length.")
+    if 0 < resumed.spec.max_length < inputs.config.batch.max_length:
+        raise UserError(f"The run's model has positions for {resumed.spec.max_length} tokens.\nLower batch.max_length.")

@@ -45,5 +45,7 @@ def _choose_step(checkpoints: Checkpoints, wanted: str | None) -> int:
         wanted = str(best_step)
     names = [str(step) for step in steps]
     if wanted not in names:
-        raise UserError(f"The run has no checkpoint of step {wanted}.\nUse best, or one of {', '.join(names)}.")
+        raise UserError(
+            f"The run has no checkpoint of step {wanted}.\nSet --step to best, or to one of {', '.join(names)}."
+        )
     return int(wanted)

@@ -31,7 +31,7 @@ _READING_KEYS = [f"data.{key}" for key in ReadingOptions.model_fields if key != 
 
 def load_model(model: str | os.PathLike[str]) -> LoadedModel:
     """From a run (its exported step once it has ended, else its latest), a Hugging Face folder or a Hub name."""
-    devices.require_platform("auto")
+    devices.set_up_platform("auto")
     devices.enable_compilation_cache(Cache.at(None).programs)
     source = os.fspath(model)
     folder = RunFolder(source)

@@ -5,25 +5,25 @@ from contextlib import ExitStack
 from mlm_tpu import storage
 from mlm_tpu.commands.data_stats import describe_data, draw_length_histogram, warn_about_data
 from mlm_tpu.commands.stages.inputs import inputs_for_writing
-from mlm_tpu.commands.stages.run_plan import plan_run, write_plan
+from mlm_tpu.commands.stages.run_plan import plan_run, write_manifest_and_tokenizer
 from mlm_tpu.config.schema import Config
 from mlm_tpu.runs.lock import lock_run
 
 
 def prepare(config: Config) -> list[str]:
     """Returns the lines to print."""
-    with ExitStack() as held:
+    with ExitStack() as exit_stack:
         if config.cluster.coordinator:
             from mlm_tpu.commands.stages import hosts  # It imports JAX, through which the hosts talk.
 
             hosts.start(config.replace({"train.platform": "auto"}))
-            plan = hosts.plan_together(config, held, restart=False)
+            plan = hosts.plan_together(config, exit_stack, restart=False)
         else:
-            held.enter_context(lock_run(storage.locate(config.output_dir)))
+            exit_stack.enter_context(lock_run(storage.locate(config.output_dir)))
             plan = plan_run(inputs_for_writing(config))
         is_leader = not config.cluster.process_id
-        if is_leader and not plan.inputs.earlier:
-            write_plan(plan)
+        if is_leader and not plan.inputs.resumed:
+            write_manifest_and_tokenizer(plan)
 
     warn_about_data(plan)
     records = plan.dataset.train.records

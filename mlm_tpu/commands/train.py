@@ -14,12 +14,13 @@ from mlm_tpu.commands.plan_text import describe_plan, warn_about_plan
 from mlm_tpu.commands.report import write_overview, write_report
 from mlm_tpu.commands.stages import hosts
 from mlm_tpu.commands.stages.loaders import make_loader
-from mlm_tpu.commands.stages.run_plan import RunPlan, write_plan
+from mlm_tpu.commands.stages.run_plan import RunPlan, write_manifest_and_tokenizer
 from mlm_tpu.commands.stages.task import task_name
 from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices, faults, memory, preemption
 from mlm_tpu.errors import UserError
+from mlm_tpu.hf.converting import require_exportable
 from mlm_tpu.models.costs import train_flops
 from mlm_tpu.models.heads.language_model import OBJECTIVES
 from mlm_tpu.models.network import Weights
@@ -48,10 +49,10 @@ Summary = dict[str, Any]
 
 def train(config: Config, *, restart: bool = False) -> Summary:
     """Train or resume, and return the summary. `restart` sets an earlier run aside first."""
-    with faults.explained(), ExitStack() as held:
+    with faults.explained(), ExitStack() as exit_stack:
         hosts.start(config)
         with preemption.stop_at_once_on_sigterm():
-            plan = hosts.plan_together(config, held, restart=restart)
+            plan = hosts.plan_together(config, exit_stack, restart=restart)
             return _train(plan)
 
 
@@ -62,34 +63,41 @@ def _train(plan: RunPlan) -> Summary:
         raise UserError("train.early_stopping_patience needs validation.\nSet data.validation or data.holdout.")
     devices.enable_compilation_cache(plan.inputs.sources.cache.programs)
     trainer = build_trainer(plan.spec, OBJECTIVES[task_name(config)], config, jax.devices(), memory.cluster_limit())
+    require_exportable(trainer.network)
     checkpoints = Checkpoints(folder.checkpoints, config.train.save_total_limit)
 
     # See what an earlier start has left.
     progress = checkpoints.latest_progress()
     cluster.on_leader(lambda: _check_resume(plan, progress))
-    if not _has_steps_left(plan, progress):
-        earlier_summary = cluster.on_leader(lambda: _read_summary(folder, progress.step))
-        if earlier_summary:
-            console.say(f"The run has already ended, at step {progress.step:,}. Its model is in {folder.hf}")
-            return earlier_summary
+    earlier_summary = cluster.on_leader(lambda: _summary_if_ended(plan, progress))
+    if earlier_summary:
+        console.say(f"The run has already ended, at step {progress.step:,}. Its model is in {folder.hf}")
+        return earlier_summary
 
-    # Say what will happen, and set up the state.
-    stats, description = _announce(plan, trainer)
+    # Say what will happen.
+    stats = _training_stats(plan, trainer)
+    description = [*describe_data(plan), *describe_plan(stats)]
+    console.say("\n".join(description))
+    warn_about_data(plan)
+    warn_about_plan(stats, config.optimizer)
     entropy = unigram_entropy(plan.dataset.train.records)
+
+    # Resume, or start from new or loaded weights.
     if progress.step:
         with console.progress_bar(f"Resuming from step {progress.step:,}"):
             state, progress = checkpoints.resume(trainer.state_shapes)
     else:
-        state = create_state(trainer, _loaded_weights(plan))
-    cluster.on_leader(lambda: write_plan(plan))
+        loaded_weights = load_initial_weights(plan.inputs, plan.spec) if config.model.init_from else None
+        state = create_state(trainer, loaded_weights)
+    cluster.on_leader(lambda: write_manifest_and_tokenizer(plan))
     cluster.on_leader(lambda: write_overview(folder, plan.loader, stats, description, entropy))
 
     with closing(_open_tracker(folder, progress.step, plan.steps)) as tracker:
         # Train.
-        validator = _compile_evaluator(plan, trainer, "validation")
+        evaluator = _compile_evaluator(plan, trainer, "validation")
         with record_compilations() as compilations:
             if _has_steps_left(plan, progress):
-                state, progress = _run_loop(plan, trainer, state, progress, validator, checkpoints, tracker)
+                state, progress = _run_loop(plan, trainer, state, progress, evaluator, checkpoints, tracker)
 
         # Export and score the last step, or the best one after early stopping.
         step = progress.step
@@ -99,7 +107,7 @@ def _train(plan: RunPlan) -> Summary:
             console.say(f"Stopped early: the validation loss was best at step {step:,}")
             weights = checkpoints.weights(step, trainer.state_shapes.weights)
         cluster.on_leader(lambda: export_step(folder, plan.manifest, step, folder.hf), "the export")
-        final_scores = _score_export(plan, trainer, weights, step, validator, tracker, entropy)
+        final_scores = _score_export(plan, trainer, weights, step, evaluator, tracker, entropy)
 
     summary = {
         "steps": progress.step,
@@ -123,10 +131,10 @@ def _has_steps_left(plan: RunPlan, progress: TrainProgress) -> bool:
 
 
 def _check_resume(plan: RunPlan, progress: TrainProgress) -> None:
-    if plan.inputs.earlier:
+    if plan.inputs.resumed:
         check_resume(
             plan.inputs.folder,
-            plan.inputs.earlier,
+            plan.inputs.resumed,
             plan.config,
             step=progress.step,
             last_step=plan.steps,
@@ -134,30 +142,21 @@ def _check_resume(plan: RunPlan, progress: TrainProgress) -> None:
         )
 
 
-def _read_summary(folder: RunFolder, step: int) -> Summary | None:
-    """The summary of a run that has ended at this step and has been exported."""
-    if not folder.summary.exists() or not folder.hf.exists():
+def _summary_if_ended(plan: RunPlan, progress: TrainProgress) -> Summary | None:
+    """The summary of a run that has no step left and has been exported."""
+    folder = plan.inputs.folder
+    if _has_steps_left(plan, progress) or not folder.summary.exists() or not folder.hf.exists():
         return None
     summary = storage.read_json(folder.summary)
-    return summary if summary["steps"] == step else None
+    return summary if summary["steps"] == progress.step else None
 
 
-def _announce(plan: RunPlan, trainer: Trainer) -> tuple[dict[str, Any], list[str]]:
-    """Print the data's and the plan's statistics, with any warnings. Returns the plan's, and the printed lines."""
+def _training_stats(plan: RunPlan, trainer: Trainer) -> dict[str, Any]:
+    """The plan's statistics on these devices."""
     model = plan.config.model
     stats = plan_stats(plan, jax.device_count())
     require_kernel_lengths(model.attention, stats["buckets"])  # Before the validation step takes time to compile.
-    stats["attention"] = describe_attention(model, trainer.placement, stats["buckets"])
-    description = [*describe_data(plan), *describe_plan(stats)]
-    console.say("\n".join(description))
-    warn_about_data(plan)
-    warn_about_plan(stats, plan.config.optimizer)
-    return stats, description
-
-
-def _loaded_weights(plan: RunPlan) -> Weights | None:
-    model = plan.config.model
-    return load_initial_weights(model, plan.spec, plan.inputs.tokenizer) if model.init_from else None
+    return stats | {"attention": describe_attention(model, trainer.placement, stats["buckets"])}
 
 
 def _open_tracker(folder: RunFolder, resumed_step: int, last_step: int) -> Tracker:
@@ -182,7 +181,7 @@ def _run_loop(
     trainer: Trainer,
     state: TrainState,
     progress: TrainProgress,
-    validator: Evaluator | None,
+    evaluator: Evaluator | None,
     checkpoints: Checkpoints,
     tracker: Tracker,
 ) -> tuple[TrainState, TrainProgress]:
@@ -193,9 +192,9 @@ def _run_loop(
         console.say(f"Gradient accumulation: {compiled.max_microbatches} microbatches per step")
 
     validation = None
-    if validator:
+    if evaluator:
         best_metric = trainer.network.objective.metrics[0]
-        validation = Validation(lambda weights: _validate(plan, validator, weights)[0], best_metric)
+        validation = Validation(lambda weights: _validate(plan, evaluator, weights)[0], best_metric)
 
     with ExitStack() as stack:
         step_fn: StepFn = compiled
@@ -223,10 +222,10 @@ def _speedometer(spec: ModelSpec) -> Speedometer:
     return Speedometer(lambda bucket: train_flops(spec, bucket.length, bucket.targets), peak_flops)
 
 
-def _validate(plan: RunPlan, validator: Evaluator, weights: Weights) -> tuple[dict[str, float], list[str]]:
+def _validate(plan: RunPlan, evaluator: Evaluator, weights: Weights) -> tuple[dict[str, float], list[str]]:
     """The validation scores, and a few predictions, which are also stored for the report."""
-    result = validator(weights)
-    batch = validator.first_batch()
+    result = evaluator(weights)
+    batch = evaluator.first_batch()
     samples = sample_predictions(batch, result.first_predictions, plan.loader.task, plan.inputs.tokenizer)
     if cluster.is_leader():
         storage.write_json(plan.inputs.folder.samples, samples)
@@ -238,22 +237,24 @@ def _score_export(
     trainer: Trainer,
     weights: Weights,
     step: int,
-    validator: Evaluator | None,
+    evaluator: Evaluator | None,
     tracker: Tracker,
     entropy: float,
 ) -> Summary:
     """The summary's scores, for the weights that were exported."""
     metrics = trainer.network.objective.metrics
     summary: Summary = {"validation_loss": None}
-    if validator:
-        scores, samples = _validate(plan, validator, weights)
+    if evaluator:
+        scores, samples = _validate(plan, evaluator, weights)
         console.say("\n".join(["", *samples]))
-        console.say(f"Validation {format_scores(scores)}; the corpus's unigram entropy is {entropy:.4f}")
+        console.say(
+            f"Validation {format_scores(scores)}; the loss to beat, the corpus's unigram entropy, is {entropy:.4f}"
+        )
         summary |= {f"validation_{metric.name}": scores[metric.name] for metric in metrics}
         summary["unigram_entropy"] = entropy
-    tester = _compile_evaluator(plan, trainer, "test")
-    if tester:
-        scores = tester(weights).scores
+    test_evaluator = _compile_evaluator(plan, trainer, "test")
+    if test_evaluator:
+        scores = test_evaluator(weights).scores
         tracker.log(step, "test", scores)
         summary |= {f"test_{metric.name}": scores[metric.name] for metric in metrics}
     return summary

@@ -14,7 +14,7 @@ def _is_tokenizer_trained(config: "Config") -> bool:
     return not config.tokenizer.source and not config.model.init_from
 
 
-def _says_its_case(config: "Config") -> bool:
+def _states_its_casing(config: "Config") -> bool:
     """Whether a loaded tokenizer says if it is cased. A vocab.txt does not."""
     return not (config.tokenizer.source or "").endswith(".txt")
 
@@ -45,8 +45,8 @@ class TokenizerConfig(Section):
     vocab_size: Annotated[Size, _NOT_WITH_SOURCE, _NOT_WITH_INIT_FROM] = 32000
     lowercase: Annotated[
         bool | None,
-        NoEffect("tokenizer.source", lambda config: bool(config.tokenizer.source) and _says_its_case(config)),
-        NoEffect("model.init_from", lambda config: bool(config.model.init_from) and _says_its_case(config)),
+        NoEffect("tokenizer.source", lambda config: bool(config.tokenizer.source) and _states_its_casing(config)),
+        NoEffect("model.init_from", lambda config: bool(config.model.init_from) and _states_its_casing(config)),
     ] = None
     extra_ids: Annotated[Count | None, _ONLY_SPAN_CORRUPTION] = None
     add_missing: Annotated[bool, _ONLY_LOADED_TOKENIZER] = False

@@ -38,7 +38,7 @@ class ReadingOptions(Section):
     on_error: Literal["stop", "skip"] | None = None
     transform: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST] = None
     max_records: Size | None = None
-    holdout_by: Annotated[Text | None, _NOT_WITH_VALIDATION_FILES] = None
+    holdout_by: Annotated[Text | None, OnResume.DEFINES_RUN, _NOT_WITH_VALIDATION_FILES] = None
 
     @field_validator("format", "header", "delimiter", "encoding", mode="before")
     @classmethod

@@ -21,8 +21,8 @@ _REMEDIES = {
 }
 
 
-def require_platform(wanted: str) -> None:
-    """JAX falls back to the CPU in silence, so a config that names its platform is held to it."""
+def set_up_platform(wanted: str) -> None:
+    """Start JAX, and on a CPU tune the allocator. JAX falls back to the CPU in silence, so `wanted` is checked."""
     try:
         found = jax.default_backend()
     except RuntimeError as error:

@@ -42,6 +42,11 @@ def from_hf(network: Network, read_tensor: Callable[[str, tuple[int, ...]], np.n
     return weights
 
 
+def require_exportable(network: Network) -> None:
+    """Refuse, before any training, a model that has a weight which no table names."""
+    _parts_by_tensor(network)
+
+
 def _extra_tensors(spec: ModelSpec, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """What Transformers' classes load, and our models do not have."""
     extra = {}

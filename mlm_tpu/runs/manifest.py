@@ -28,6 +28,6 @@ class Manifest:
     buckets: list[Bucket]
 
 
-def versions_for(earlier: Manifest | None) -> FormatVersions:
+def versions_for(resumed: Manifest | None) -> FormatVersions:
     """A resumed run's own versions, or the newest for a new run."""
-    return earlier.versions if earlier else NEWEST_VERSIONS
+    return resumed.versions if resumed else NEWEST_VERSIONS

@@ -1,6 +1,7 @@
 """Whether a config may resume the run in its folder. Each key's rule stands on its field, in `config/schema.py`.
 
-`Checkpoints.resume` then restores the state, and the step alone says where the data goes on.
+`commands/stages/inputs.py` asks this before anything is written, and compares the tokenizers too. `Checkpoints.resume`
+then restores the state, and the step alone says where the data goes on.
 """
 
 import json

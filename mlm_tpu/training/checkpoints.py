@@ -53,7 +53,7 @@ class Checkpoints:
         self._pending_save: Future[None] | None = None
 
     def steps(self) -> list[int]:
-        """The complete steps. On a disk, Orbax names a folder after its step once it is. In a bucket it adds a mark."""
+        """The complete steps. On a disk, Orbax names a folder after its step once it is. In a bucket it adds a file."""
         paths = [path for path in storage.children(self.folder) if path.name.isdecimal()]
         if storage.is_remote(self.folder):
             paths = [path for path in paths if (path / "commit_success.txt").exists()]
@@ -97,18 +97,19 @@ class Checkpoints:
             checkpointer.wait_until_finished()
         if cluster.is_leader():
             self._remove_old_steps(progress.best_steps)
-            self._remove_drafts()
+            self._remove_unfinished_saves()
 
     def _remove_old_steps(self, best_steps: list[int]) -> None:
         policies = ocp.checkpoint_managers
         policy = policies.AnyPreservationPolicy([policies.LatestN(self._keep_latest), policies.CustomSteps(best_steps)])
+        # These policies read nothing of a checkpoint but its step.
         checkpoints: list[Any] = [SimpleNamespace(step=step) for step in self.steps()]
         are_kept = policy.should_preserve(checkpoints, context=policies.PreservationContext())
         for checkpoint, is_kept in zip(checkpoints, are_kept, strict=True):
             if not is_kept:
                 storage.remove(self._path(checkpoint.step))
 
-    def _remove_drafts(self) -> None:
+    def _remove_unfinished_saves(self) -> None:
         for path in storage.children(self.folder):
             if path.name.endswith(".orbax-checkpoint-tmp"):
                 storage.remove(path)
@@ -121,7 +122,7 @@ class Checkpoints:
             raise
         except Exception as error:
             with suppress(OSError):
-                self._remove_drafts()
+                self._remove_unfinished_saves()
             raise UserError(
                 f"The checkpoint of step {step:,} could not be written to {self.folder}: {first_line(error)}\n"
                 "Earlier ones are intact. Free some space, or fix the permissions, and run the same command."

@@ -1,4 +1,4 @@
-"""The training loop. It knows no task, no architecture and no device: it is handed its step function."""
+"""The training loop. It knows no task and no architecture: it is handed its step function."""
 
 import math
 import time

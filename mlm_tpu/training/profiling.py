@@ -19,14 +19,14 @@ from mlm_tpu.training.step import StepMetrics
 def profiled(step_fn: StepFn, steps: tuple[int, int], next_step: int, folder: storage.Location) -> Iterator[StepFn]:
     """`step_fn`, which now traces from the first of `steps` to the last. Its first call is step `next_step`."""
     first, last = steps
-    first = max(first, next_step)
+    traced_steps = range(max(first, next_step), last + 1)
     step_numbers = count(next_step)
 
     with ExitStack() as trace:
 
         def profiled_step(state: TrainState, batch: DeviceBatch) -> tuple[TrainState, StepMetrics]:
             step = next(step_numbers)
-            if step == first <= last:
+            if step in traced_steps[:1]:
                 jax.block_until_ready(state)
                 trace.enter_context(_tracing(folder))
             elif step == last + 1:
@@ -37,7 +37,7 @@ def profiled(step_fn: StepFn, steps: tuple[int, int], next_step: int, folder: st
         try:
             yield profiled_step
         finally:
-            trace.close()  # What has been traced is kept, even if training fails.
+            trace.close()  # Here, and not with an error as the `with` would, so that a failed run keeps its trace.
 
 
 @contextmanager

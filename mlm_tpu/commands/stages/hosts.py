@@ -10,7 +10,7 @@ import jax
 
 from mlm_tpu import console, storage
 from mlm_tpu.commands.stages.dataset import tokenize_share
-from mlm_tpu.commands.stages.inputs import RunInputs, fingerprint_inputs, inputs_for_writing, read_inputs
+from mlm_tpu.commands.stages.inputs import RunInputs, inputs_for_writing, read_inputs
 from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
 from mlm_tpu.config.keys import has_mark
 from mlm_tpu.config.marks import Mark
@@ -26,18 +26,18 @@ _SHARING_SECONDS = 10  # A network drive may take a moment to show another host'
 def start(config: Config) -> None:
     """Join the other hosts, find the devices, and check that all have the same config."""
     cluster.join(config.cluster)
-    devices.require_platform(config.train.platform)
+    devices.set_up_platform(config.train.platform)
     console.say(f"Devices: {devices.describe()}")
     settings = {key: value for key, value in config.flat().items() if not has_mark(key, Mark.PER_HOST)}
     versions = {f"the version of {package}": version(package) for package in ("mlm-tpu", "jax")}
     _require_alike(cluster.gather(lambda: settings | versions))
 
 
-def plan_together(config: Config, held: ExitStack, *, restart: bool) -> RunPlan:
-    """The first host locks the folder, for as long as `held` is open, and makes the tokenizer. All hosts tokenize."""
+def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool) -> RunPlan:
+    """The first host locks the folder until `exit_stack` closes, and makes the tokenizer. All hosts tokenize."""
     hosts = jax.process_count()
     folder = storage.locate(config.output_dir)
-    cluster.on_leader(lambda: held.enter_context(lock_run(folder)))
+    cluster.on_leader(lambda: exit_stack.enter_context(lock_run(folder)))
     if hosts > 1:
         _require_shared(folder)
 
@@ -56,12 +56,12 @@ def plan_together(config: Config, held: ExitStack, *, restart: bool) -> RunPlan:
 
 def _contents(inputs: RunInputs) -> dict[str, str]:
     """Paths may differ from host to host, so what lies there is compared."""
-    contents = {f"the content of data.{split}": value for split, value in fingerprint_inputs(inputs).items()}
+    contents = {f"the content of data.{split}": value for split, value in inputs.fingerprints.items()}
     return contents | {"the tokenizer": inputs.tokenizer.fingerprint}
 
 
 def _tokenize_own_share(inputs: RunInputs) -> None:
-    store_format = versions_for(inputs.earlier).token_store
+    store_format = versions_for(inputs.resumed).token_store
     tokenize_share(inputs.sources, inputs.tokenizer, store_format, jax.process_index(), jax.process_count())
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from mlm_tpu.commands.stages.model import read_loaded_spec, resolve_config
+from mlm_tpu.commands.stages.model import resolve_config
 from mlm_tpu.commands.stages.sources import DataSources, find_sources
 from mlm_tpu.commands.stages.tokenizer import load_or_train_tokenizer, tokenizer_changes
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError
-from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.hf.pretrained import Pretrained, open_pretrained
 from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.runs.folder import CHOOSE_ANOTHER_FOLDER, RunFolder
@@ -20,22 +20,37 @@ from mlm_tpu.tokenization.tokenizer import Tokenizer
 class RunInputs:
     config: Config  # resolved
     folder: RunFolder
-    earlier: Manifest | None  # of the run that is resumed
-    loaded: ModelSpec | None  # of model.init_from
+    resumed: Manifest | None  # None for a new run
+    pretrained: Pretrained | None  # model.init_from, unless the resumed run began from it and needs it no longer
     sources: DataSources
     collate_hook: Hook | None
+    fingerprints: dict[str, str]  # of each split's files, and of the collate hook's code
     tokenizer: Tokenizer
 
 
-def read_inputs(config: Config, earlier: Manifest | None = None, hosts: int = 1) -> RunInputs:
-    """With `earlier`, the tokenizer is the one that the run has stored."""
+def read_inputs(config: Config, resumed: Manifest | None = None, hosts: int = 1) -> RunInputs:
+    """The inputs that a config names. A resumed run keeps the tokenizer that it has stored."""
     folder = RunFolder(config.output_dir)
     sources = find_sources(config.data, folder.path, hosts)
-    loaded = read_loaded_spec(config.model.init_from, earlier)
-    config = resolve_config(config, loaded)
+
+    init_from = config.model.init_from
+    pretrained = None
+    init_from_spec = None
+    if init_from and resumed and resumed.config.model.init_from == init_from:
+        init_from_spec = resumed.spec
+    elif init_from:
+        pretrained = open_pretrained(init_from)
+        init_from_spec = pretrained.spec
+    config = resolve_config(config, init_from_spec)
+
+    # They are taken before anything is made from the files, so that a later edit stops the run from resuming.
+    fingerprints = {split: fingerprint(corpora, sources.cache) for split, corpora in sources.corpora.items()}
     collate_hook = Hook("objective.collate", config.objective.collate) if config.objective.collate else None
-    tokenizer = Tokenizer.open(folder.tokenizer) if earlier else load_or_train_tokenizer(config, sources)
-    return RunInputs(config, folder, earlier, loaded, sources, collate_hook, tokenizer)
+    if collate_hook:
+        fingerprints["collate"] = collate_hook.fingerprint
+
+    tokenizer = Tokenizer.open(folder.tokenizer) if resumed else load_or_train_tokenizer(config, sources)
+    return RunInputs(config, folder, resumed, pretrained, sources, collate_hook, fingerprints, tokenizer)
 
 
 def inputs_for_writing(config: Config, hosts: int = 1) -> RunInputs:
@@ -56,17 +71,8 @@ def inputs_for_reading(config: Config) -> RunInputs:
     return read_inputs(config) if _changes(inputs) else inputs
 
 
-def fingerprint_inputs(inputs: RunInputs) -> dict[str, str]:
-    """The fingerprints of the splits' content, and of the collate hook's code."""
-    cache = inputs.sources.cache
-    fingerprints = {split: fingerprint(corpora, cache) for split, corpora in inputs.sources.corpora.items()}
-    if inputs.collate_hook:
-        fingerprints["collate"] = inputs.collate_hook.fingerprint
-    return fingerprints
-
-
 def _changes(inputs: RunInputs) -> list[str]:
-    if not inputs.earlier:
+    if not inputs.resumed:
         return []
-    changes = run_changes(inputs.earlier, inputs.config, fingerprint_inputs(inputs))
-    return changes or tokenizer_changes(inputs.earlier, inputs.tokenizer, inputs.config, inputs.sources)
+    changes = run_changes(inputs.resumed, inputs.config, inputs.fingerprints)
+    return changes or tokenizer_changes(inputs.resumed, inputs.tokenizer, inputs.config, inputs.sources)

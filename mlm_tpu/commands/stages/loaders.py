@@ -16,7 +16,7 @@ def make_loader(inputs: RunInputs, task: Task, split: Split, *, unpacked: bool =
     """`unpacked` gives one example per row, where the config would pack several."""
     settings = inputs.config.batch
     is_training = split.name == "train"
-    buckets = inputs.earlier.buckets if inputs.earlier and is_training else None
+    buckets = inputs.resumed.buckets if inputs.resumed and is_training else None
     if settings.packing == "segments" and unpacked:
         settings = settings.model_copy(update={"packing": "none"})
         buckets = None
@@ -30,7 +30,7 @@ def make_loader(inputs: RunInputs, task: Task, split: Split, *, unpacked: bool =
         settings,
         overlong=split.overlong,
         seed=inputs.config.seed if is_training else _EVALUATION_SEED,
-        batch_order=versions_for(inputs.earlier).batch_order,
+        batch_order=versions_for(inputs.resumed).batch_order,
         mixing=split.mixing,
         buckets=buckets,
         collate=CollateHook(inputs.collate_hook, inputs.tokenizer) if inputs.collate_hook else None,
@@ -40,6 +40,6 @@ def make_loader(inputs: RunInputs, task: Task, split: Split, *, unpacked: bool =
 def load_split(inputs: RunInputs, name: str, *, unpacked: bool = False) -> tuple[Split, Loader]:
     """One split and its loader, for a command that needs no other."""
     task = make_task(inputs.config, inputs.tokenizer)
-    store_format = versions_for(inputs.earlier).token_store
+    store_format = versions_for(inputs.resumed).token_store
     split = prepare_split(name, inputs.config.data, inputs.sources, inputs.tokenizer, store_format)
     return split, make_loader(inputs, task, split, unpacked=unpacked)

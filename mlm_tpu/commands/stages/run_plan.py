@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.commands.stages.dataset import Dataset, prepare_dataset
-from mlm_tpu.commands.stages.inputs import RunInputs, fingerprint_inputs
+from mlm_tpu.commands.stages.inputs import RunInputs
 from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.model import new_model_spec
 from mlm_tpu.commands.stages.task import make_task
@@ -36,33 +36,34 @@ class RunPlan:
 
 
 def plan_run(inputs: RunInputs) -> RunPlan:
-    """It writes the token stores that are missing."""
+    """Plan a run. The token stores that are missing are written on the way."""
     config = inputs.config
-    earlier = inputs.earlier
-    versions = versions_for(earlier)
+    resumed = inputs.resumed
+    versions = versions_for(resumed)
 
     task = make_task(config, inputs.tokenizer)
     spec = model_spec(inputs)
     dataset = prepare_dataset(config.data, inputs.sources, inputs.tokenizer, versions.token_store)
     loader = make_loader(inputs, task, dataset.train)
     steps = _count_steps(config.train, loader.planner.steps_per_epoch)
-    config = resolve_lr_schedule(config, steps, earlier.config.optimizer if earlier else None)
+    config = resolve_lr_schedule(config, steps, resumed.config.optimizer if resumed else None)
 
-    manifest = Manifest(versions, config, fingerprint_inputs(inputs), spec, loader.planner.buckets)
+    manifest = Manifest(versions, config, inputs.fingerprints, spec, loader.planner.buckets)
     return RunPlan(replace(inputs, config=config), dataset, loader, steps, manifest)
 
 
 def model_spec(inputs: RunInputs) -> ModelSpec:
-    if inputs.earlier:
-        return inputs.earlier.spec
-    return new_model_spec(inputs.config.model, inputs.loaded, inputs.tokenizer, inputs.config.batch.max_length)
+    if inputs.resumed:
+        return inputs.resumed.spec
+    init_from = inputs.pretrained.spec if inputs.pretrained else None
+    return new_model_spec(inputs.config.model, init_from, inputs.tokenizer, inputs.config.batch.max_length)
 
 
-def write_plan(plan: RunPlan) -> None:
+def write_manifest_and_tokenizer(plan: RunPlan) -> None:
     """Store the manifest and the config in the run's folder, and a new run's tokenizer."""
     inputs = plan.inputs
     inputs.folder.write_manifest(plan.manifest)
-    if not inputs.earlier:
+    if not inputs.resumed:
         inputs.tokenizer.save(inputs.folder.tokenizer)
 
 

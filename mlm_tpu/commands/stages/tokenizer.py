@@ -35,12 +35,12 @@ def load_or_train_tokenizer(config: Config, sources: DataSources) -> Tokenizer:
     return tokenizer
 
 
-def tokenizer_changes(earlier: Manifest, stored: Tokenizer, config: Config, sources: DataSources) -> list[str]:
+def tokenizer_changes(resumed: Manifest, stored: Tokenizer, config: Config, sources: DataSources) -> list[str]:
     """Whether the config's tokenizer is another than the one that the run has stored."""
     source = config.tokenizer.source
     is_local = source is not None and storage.locate(source).exists()
     # A Hub name that has not changed is not fetched again, so a run resumes without the network.
-    if source == earlier.config.tokenizer.source and not is_local:
+    if source == resumed.config.tokenizer.source and not is_local:
         return []
     if load_or_train_tokenizer(config, sources).fingerprint == stored.fingerprint:
         return []

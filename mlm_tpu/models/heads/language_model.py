@@ -23,7 +23,7 @@ class MaskedLMHead(nnx.Module):
     def __init__(self, factory: LayerFactory) -> None:
         spec = factory.spec
         self.spec = spec
-        self.head = factory.output_linear(spec.width)
+        self.head = factory.output_linear(spec.width)  # the dense layer, under the name that checkpoints have
         self.head_norm = factory.norm()
         self.output = None if spec.tied else factory.output_embedding()
         self.output_bias = nnx.Param(jnp.zeros(spec.vocab_rows))
