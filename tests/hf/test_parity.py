@@ -63,6 +63,19 @@ def test_an_export_gives_pytorch_our_logits_loss_and_gradients(name, tokenizers,
     assert exported(lines)["input_ids"] == [before + ids + after for ids in tokenizer.encode(lines)]
 
 
+@pytest.mark.parametrize("name", ["bert", "megatron-bert"])
+def test_token_types_give_pytorchs_logits(name, tokenizers, tmp_path):
+    network, weights, tokenizer = random_model(name, tokenizers)
+    model = pytorch.load(export(tmp_path / "hf", network.spec, weights, tokenizer))
+    pair = tokenizer.backend.encode("The green moth", "paints a fox.")
+    assert set(pair.type_ids) == {0, 1}
+    inputs = {"input_ids": np.array([pair.ids]), "token_type_ids": np.array([pair.type_ids])}
+    positions = np.arange(len(pair))[None]
+    batch = inputs | {"segment_ids": np.ones_like(positions), "positions": positions, "target_positions": positions}
+    expected = model(**{key: torch.tensor(array) for key, array in inputs.items()}).logits.detach()
+    assert_close(pytorch.our_logits(network, weights, batch)[..., : tokenizer.size], expected)
+
+
 def saved_by_pytorch(name, tokenizers, folder, dtype=torch.float32, **changes):
     arch, settings = THEIRS[name]
     config = transformers.AutoConfig.for_model(name.split()[0], vocab_size=tokenizers[arch].size, **settings | changes)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -34,20 +35,33 @@ from tests.support import assert_close, loader_of, sentences
     ],
 )
 def test_the_splash_kernel_gives_xlas_result_and_gradients(length, window):
+    ours = attention_and_gradients(length, window, Splash(interpret=True))
+    for array, expected in zip(ours, attention_and_gradients(length, window, None), strict=True):
+        assert_close(array, expected, 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("splash", [None, Splash(interpret=True)], ids=["XLA", "splash"])
+def test_attention_in_bfloat16_is_close_to_float32(splash):
+    ours = attention_and_gradients(256, None, splash, jnp.bfloat16)
+    for array, expected in zip(ours, attention_and_gradients(256, None, None), strict=True):
+        assert array.dtype == jnp.bfloat16
+        assert_close(array.astype(np.float32), expected, 0.03)
+
+
+def attention_and_gradients(length, window, splash, dtype=jnp.float32):
     rng = np.random.default_rng(0)
     rows = head_count = 2 if length <= 512 else 1  # The interpreted kernel is slow.
-    *heads, cotangent = rng.normal(0, 0.5, (4, rows, head_count, length, 64)).astype(np.float32)
+    *heads, cotangent = rng.normal(0, 0.5, (4, rows, head_count, length, 64)).astype(dtype)
     segments = np.sort(rng.integers(1, 4, (rows, length), np.int32)) * (np.arange(length) < length - 9)
 
-    def results(splash):
+    @jax.jit
+    def run(heads, cotangent):
         mask = AttentionMask(segments, segments, window)
         result, backward = jax.vjp(lambda *heads: attend(*heads, mask, Dropout(), splash), *heads)
         return result, *backward(cotangent)
 
-    for ours, expected in zip(
-        *(jax.jit(results, static_argnums=0)(s) for s in (Splash(interpret=True), None)), strict=True
-    ):
-        assert_close(ours, expected, 1e-5)
+    return run(heads, cotangent)
 
 
 @pytest.mark.parametrize("arch", ["modernbert", "t5"])
