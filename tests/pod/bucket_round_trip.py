@@ -18,10 +18,10 @@ def main(corpus, result, *arguments):
     arguments, folder = [*arguments, "data.train=gs://bucket/data/part-*.txt"], storage.locate("gs://bucket/runs/one")
 
     with Pod(arguments, hosts=2, patches=[*PATCHES, patches.slow_steps]) as pod:
-        pod.wait_for("step 2 ")
+        pod.wait_for("step 12 ")
         pod.processes[0].terminate()
         first = pod.end(75, 75)
-    storage.write_text(folder / "checkpoints" / "40" / "weights" / "half", "as a kill in a save leaves it")
+    storage.write_text(folder / "checkpoints" / "30" / "weights" / "half", "as a kill in a save leaves it")
     [second] = run(arguments, patches=PATCHES)  # on a new host, whose disk is empty
     run([str(folder), f"{result}/exported"], patches=PATCHES, command="export")
 

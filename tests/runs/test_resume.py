@@ -1,0 +1,37 @@
+"""What may change on resume is what docs/commands.md says."""
+
+from mlm_tpu.commands.stages.inputs import read_inputs
+from mlm_tpu.commands.stages.run_plan import plan_run
+from mlm_tpu.config.keys import on_resume
+from mlm_tpu.config.marks import OnResume
+from mlm_tpu.config.schema import KEYS
+from tests.support import sentences, tiny, write_lines
+
+
+def keys_with(*rules):
+    return {key for key in KEYS if on_resume(key) in rules}
+
+
+def keys_in(*sections):
+    return {key for key in KEYS if key.partition(".")[0] in sections}
+
+
+def test_only_the_documented_keys_may_change():
+    speed = {"batch.accumulate", "model.attention", "model.remat", "model.scan"}
+    places = {"output_dir", "data.test", "data.cache_dir"}
+    assert keys_with(OnResume.MAY_CHANGE) == keys_in("train", "mesh", "cluster", "launch") | speed | places
+    assert keys_with(OnResume.CHANGES_WITH_WARNING) == keys_in("optimizer") - {"optimizer.name"}
+
+
+def test_a_key_escapes_comparison_only_where_a_fingerprint_covers_it():
+    reading = "format unit column join header delimiter encoding on_error transform max_records"
+    data = {f"data.{key}" for key in ["train", "validation", *reading.split()]}
+    assert keys_with(OnResume.COMPARED_BY_CONTENT) == data | {"tokenizer.source", "objective.collate"}
+
+
+def test_a_run_stores_the_fingerprint_that_its_files_had_before_they_were_read(tmp_path):
+    corpus = write_lines(tmp_path / "a.txt", sentences(50))
+    config = tiny(corpus, tmp_path / "run")
+    inputs = read_inputs(config)
+    write_lines(corpus, sentences(60))
+    assert plan_run(inputs).manifest.fingerprints == inputs.fingerprints != read_inputs(config).fingerprints
