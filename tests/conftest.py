@@ -68,6 +68,13 @@ def finished(corpus, tmp_path_factory):
 
 
 @pytest.fixture
+def xla_optimizations(monkeypatch):
+    """The processes that the test starts compile as a user's do."""
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    monkeypatch.delenv("XLA_FLAGS")
+
+
+@pytest.fixture
 def command(capsys, monkeypatch):
     def command(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["mlm-tpu", *map(str, arguments)])
