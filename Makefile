@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 JAXS_LIBTPU := import importlib.metadata as m; print(next(r for r in m.requires("jax") if "libtpu" in r).split(";")[0])
 
-.PHONY: demo test test-fast lint tools
+.PHONY: demo test test-fast test-every-python lint tools
 
 demo: $(VENV)/.installed
 	$(BIN)/mlm-tpu train demo
@@ -13,6 +13,9 @@ test: $(VENV)/.installed-dev $(VENV)/transformers4 $(VENV)/tpu
 
 test-fast: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+test-every-python: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow or every_python"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ from mlm_tpu.batching.planner import BatchPlanner
 from mlm_tpu.commands.evaluate import evaluate
 from mlm_tpu.commands.plan import plan
 from mlm_tpu.config.schema import BatchConfig
-from tests.support import ONE_BUCKET, SAVE_AT_THE_END, losses, metrics, sentences, task_for, tiny, write_lines
+from tests.support import losses, metrics, sentences, task_for, tiny, write_lines
 
 
 @given(
@@ -57,9 +57,7 @@ def weighted(files, weights):
 @pytest.mark.slow
 def test_a_mixture_resumes_exactly_and_scores_each_source(files, tmp_path):
     def config(folder, *overrides, weights=(1, 3)):
-        return tiny(
-            weighted(files, weights), tmp_path / folder, "data.holdout=0.1", ONE_BUCKET, *SAVE_AT_THE_END, *overrides
-        )
+        return tiny(weighted(files, weights), tmp_path / folder, "data.holdout=0.1", *overrides)
 
     summary = mlm_tpu.train(config("whole"))
     mlm_tpu.train(config("parts", "train.steps=5"))

@@ -15,7 +15,7 @@ from mlm_tpu.distributed import memory
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.compiling import record_compilations
 from tests.hf import pytorch
-from tests.support import ONE_BUCKET, SAVE_AT_THE_END, contents, losses, metrics, sentences, tiny, write_lines
+from tests.support import ONE_BUCKET, contents, losses, metrics, sentences, tiny, write_lines
 
 
 @pytest.fixture(scope="module", params=["bert", pytest.param("t5", marks=pytest.mark.slow)])
@@ -24,9 +24,7 @@ def run(request, corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
 
     def config(*overrides, folder=folder):
-        return tiny(
-            corpus, folder, f"model.arch={request.param}", "model.dropout=0.1", "train.save_every=1000", *overrides
-        )
+        return tiny(corpus, folder, f"model.arch={request.param}", "model.dropout=0.1", *overrides)
 
     return folder, mlm_tpu.train(config()), config
 
@@ -83,11 +81,11 @@ def test_pytorch_scores_the_export_at_the_reported_loss(run):
 
 def test_resuming_gives_the_same_losses_bit_for_bit(run, tmp_path):
     folder, _, config = run
-    mlm_tpu.train(config(*SAVE_AT_THE_END, "train.steps=5", folder=tmp_path))
+    mlm_tpu.train(config("train.steps=5", folder=tmp_path))
     with (tmp_path / "metrics.jsonl").open("a") as stream:  # As a kill between two checkpoints leaves things.
         stream.write('{"step": 6, "split": "train", "loss": 0}\n{"step": 7, "spl')
     (tmp_path / "checkpoints" / "8.orbax-checkpoint-tmp").mkdir()
-    assert mlm_tpu.train(config(*SAVE_AT_THE_END, folder=tmp_path))["train_programs"] == 2
+    assert mlm_tpu.train(config(folder=tmp_path))["train_programs"] == 2
     assert losses(tmp_path) == losses(folder)
     assert contents(tmp_path / "hf") == contents(folder / "hf")
 
@@ -112,7 +110,7 @@ def test_evaluation_is_the_same_at_any_batch_size(run):
 def test_continued_pretraining_starts_from_the_export(run, corpus, tmp_path):
     folder, summary, _ = run
     source = shutil.copytree(folder / "hf", tmp_path / "source")
-    config = tiny(corpus, tmp_path / "run", f"model.init_from={source}", "train.steps=1", "optimizer.lr=0", ONE_BUCKET)
+    config = tiny(corpus, tmp_path / "run", f"model.init_from={source}", "train.steps=1", "optimizer.lr=0")
     assert evaluate(config, "validation")["loss"] == pytest.approx(summary["validation_loss"], abs=1e-5)
     mlm_tpu.train(config)
     before, after = (load_file(path / "hf" / "model.safetensors") for path in (folder, tmp_path / "run"))
@@ -123,17 +121,15 @@ def test_continued_pretraining_starts_from_the_export(run, corpus, tmp_path):
 
 @pytest.mark.slow
 def test_accumulation_and_profiling_change_no_loss(bert, corpus, tmp_path):
-    mlm_tpu.train(tiny(corpus, tmp_path, "batch.accumulate=3", "train.profile_steps=[3,4]", *SAVE_AT_THE_END))
+    mlm_tpu.train(tiny(corpus, tmp_path, "batch.accumulate=3", "train.profile_steps=[3,4]"))
     assert len(list(tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb"))) == 1
     assert losses(tmp_path) == pytest.approx(losses(bert), abs=1e-4)
 
 
 @pytest.mark.slow
 def test_a_run_resumes_with_other_settings_for_speed(bert, corpus, tmp_path):
-    mlm_tpu.train(tiny(corpus, tmp_path, "train.steps=5", *SAVE_AT_THE_END))
-    mlm_tpu.train(
-        tiny(corpus, tmp_path, "model.scan=false", "model.remat=full", "model.attention=xla", *SAVE_AT_THE_END)
-    )
+    mlm_tpu.train(tiny(corpus, tmp_path, "train.steps=5"))
+    mlm_tpu.train(tiny(corpus, tmp_path, "model.scan=false", "model.remat=full", "model.attention=xla"))
     assert losses(tmp_path) == pytest.approx(losses(bert), abs=1e-4)
 
 
@@ -142,7 +138,7 @@ def test_automatic_accumulation_takes_more_microbatches_where_memory_is_short(
     bert, corpus, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(memory, "device_limit", lambda: 2_400_000)
-    mlm_tpu.train(tiny(corpus, tmp_path, *SAVE_AT_THE_END))
+    mlm_tpu.train(tiny(corpus, tmp_path))
     assert int(re.search(r"(\d+) microbatches per step", capsys.readouterr().err)[1]) > 1
     assert losses(tmp_path) == pytest.approx(losses(bert), abs=1e-4)
 
@@ -183,7 +179,7 @@ def test_one_record_trains_for_three_epochs_without_validation_and_says_so(tmp_p
 
 @pytest.mark.slow
 def test_extending_a_run_changes_no_learning_rate(corpus, tmp_path, capsys):
-    defaults = "optimizer.decay_steps=null", "optimizer.warmup_steps=null", "data.holdout=0", ONE_BUCKET
+    defaults = "optimizer.decay_steps=null", "optimizer.warmup_steps=null"
     for steps in (4, 6):
         mlm_tpu.train(tiny(corpus, tmp_path, *defaults, f"train.steps={steps}"))
     assert [line["lr"] for line in metrics(tmp_path)] == pytest.approx([0.01, 0.0075, 0.005, 0.0025, 0, 0])

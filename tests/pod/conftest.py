@@ -1,13 +1,13 @@
 import pytest
 
-from tests.support import ONE_BUCKET, tiny_arguments
+from tests.support import tiny_arguments
 
 # Long enough for a signal to land in the middle. Without dropout, so that layouts can be compared.
 STEPS = 40
 _OWN = {
     "bert": ["optimizer.lr=1e-3"],
     # Rounding can put a ReLU on the other side of its kink, and then two runs part for a reason of no interest.
-    "t5": ["model.arch=t5", "model.feed_forward_proj=gated-gelu", ONE_BUCKET],
+    "t5": ["model.arch=t5", "model.feed_forward_proj=gated-gelu"],
 }
 
 

@@ -49,6 +49,14 @@ def hang_before_step_30_is_whole():
     atomicity.AtomicRenameTemporaryPath.finalize = hang
 
 
+def fail_on_host_1():
+    def fail(*_):
+        if not cluster.is_leader():
+            raise RuntimeError("a bug on one host")
+
+    _before(hosts, "_require_shared", fail)
+
+
 def impatient():
     cluster.HEARTBEAT_SECONDS, hosts._SHARING_SECONDS = 10, 1
 

@@ -1,16 +1,17 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
 from tests.isolation import isolated
-from tests.support import ROOT, SAVE_AT_THE_END, contents, losses
+from tests.support import ROOT, contents, losses
 
 
 @pytest.mark.slow
 def test_a_run_in_a_bucket_stops_resumes_on_a_new_host_and_exports(arch, undisturbed, arguments, corpus, tmp_path):
-    given = arguments("gs://bucket/runs/one", *SAVE_AT_THE_END, "train.save_total_limit=1")
+    given = arguments("gs://bucket/runs/one")
     scenario = "tests.pod.bucket_round_trip", corpus, tmp_path, *given
     command = isolated(sys.executable, "-m", "tests.pod.bucket", sys.executable, "-m", *scenario)
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=1500)
@@ -18,11 +19,13 @@ def test_a_run_in_a_bucket_stops_resumes_on_a_new_host_and_exports(arch, undistu
 
     report = json.loads((tmp_path / "report.json").read_text())
     assert ["Tokenizing" in output for output in report["outputs"][::2]] == [True, False]
-    assert "Resuming from step" in report["outputs"][2]
+    stopped_at = int(re.search(r"Stopped at step (\d+),", report["outputs"][0])[1])
+    assert 12 <= stopped_at < 30
+    assert f"Resuming from step {stopped_at} " in report["outputs"][2]
     assert losses(tmp_path) == pytest.approx(losses(undisturbed), abs=1e-4)
     assert contents(tmp_path / "exported") == contents(tmp_path / "hf")
     run = [name.removeprefix("bucket/runs/one/") for name in report["objects"] if "/one/" in name]
-    assert {name.split("/")[1] for name in run if name.startswith("checkpoints/")} - {""} == {"40"}
+    assert {name.split("/")[1] for name in run if name.startswith("checkpoints/")} - {""} == {"20", "30", "40"}
     assert any(name.startswith("tensorboard/") for name in run)
     assert not any(name.endswith("half") for name in run)
     if arch == "bert":

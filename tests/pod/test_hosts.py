@@ -7,7 +7,7 @@ from jax._src import hardware_utils
 from mlm_tpu.distributed import cluster
 from tests.pod import patches
 from tests.pod.processes import run
-from tests.support import SAVE_AT_THE_END, sentences, tiny_arguments, write_lines
+from tests.support import sentences, tiny_arguments, write_lines
 
 
 @pytest.mark.slow
@@ -29,12 +29,17 @@ def test_hosts_that_disagree_all_stop_before_the_first_step(corpus, tmp_path, ov
 
 
 @pytest.mark.slow
+@pytest.mark.every_python
 def test_hosts_wait_visibly_share_the_tokenizing_and_read_disjoint_rows(corpus, tmp_path):
     arguments = tiny_arguments(
-        corpus, tmp_path, "data.holdout=0", "train.epochs=1", "data.overlong=truncate", "batch.tokens=1280"
+        corpus,
+        tmp_path,
+        "data.holdout=0",
+        "train.epochs=1",
+        "data.overlong=truncate",
     )
     watched = patches.impatient, patches.slow_tokenizer, patches.small_shards, patches.print_examples_read
-    outputs = run([*arguments, *SAVE_AT_THE_END], hosts=2, patches=watched)
+    outputs = run(arguments, hosts=2, patches=watched)
     assert "Waiting for the first host to build the tokenizer" in outputs[1]
     assert all(f"Tokenizing data.train, share {host + 1} of 2" in outputs[host] for host in (0, 1))
     first, second = ([json.loads(line[5:]) for line in out.splitlines() if line.startswith("read ")] for out in outputs)

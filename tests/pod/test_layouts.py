@@ -9,7 +9,7 @@ from mlm_tpu.models.heads.language_model import OBJECTIVES
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.training.trainer import build_trainer, create_state
 from tests.pod.processes import call, run
-from tests.support import SAVE_AT_THE_END, TINY, losses, tiny_arguments
+from tests.support import TINY, losses, tiny_arguments
 
 pytestmark = pytest.mark.slow
 
@@ -22,16 +22,14 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("arch", "layout"), [("bert", name) for name in LAYOUTS] + [("t5", name) for name in list(LAYOUTS)[1:]]
-)
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_losses(undisturbed, arguments, tmp_path, layout):
     hosts, devices, overrides = LAYOUTS[layout]
-    outputs = run(arguments(tmp_path, *SAVE_AT_THE_END, "train.steps=20", *overrides), hosts=hosts, devices=devices)
-    assert losses(tmp_path) == pytest.approx(losses(undisturbed)[:20], abs=1e-4)
-    assert losses(tmp_path, "validation") == pytest.approx(losses(undisturbed, "validation")[:1], abs=1e-4)
+    outputs = run(arguments(tmp_path, *overrides), hosts=hosts, devices=devices)
+    for split in ("train", "validation"):
+        assert losses(tmp_path, split) == pytest.approx(losses(undisturbed, split), abs=1e-4)
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert summary["train_programs"] == len(summary["buckets"])
+    assert summary["train_programs"] == len(summary["buckets"]) == 2
     assert f"Devices: {hosts * devices} x cpu" in outputs[0]
     assert ["Training a " in output for output in outputs] == [True, False][:hosts]
     assert ["Exporting" in output for output in outputs] == [True, False][:hosts]

@@ -31,6 +31,7 @@ def test_two_kills_one_in_a_save_change_no_bit(undisturbed, arguments, tmp_path)
     assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["20", "30", "40"]
 
 
+@pytest.mark.every_python
 def test_sigterm_to_one_of_two_hosts_saves_a_step_that_one_host_resumes(undisturbed, arguments, tmp_path):
     with Pod(arguments(tmp_path, "mesh.fsdp=2", *SAVE_AT_THE_END), hosts=2, patches=SLOWED) as pod:
         pod.wait_for("step 3 ", host=1)
@@ -76,5 +77,13 @@ def test_a_dead_host_ends_the_other_in_bounded_time(arguments, tmp_path, victim)
     with Pod(arguments(tmp_path, *overrides), hosts=2, patches=[*SLOWED, patches.impatient]) as pod:
         pod.wait_until(lambda: (tmp_path / "checkpoints" / "10").exists())
         pod.signal(signal.SIGKILL, victim)
-        assert pod.status(1 - victim, seconds=90) not in (0, 2), pod.output(1 - victim)
+        # Ours for a lost host, or JAX's own abort. `launch` retries both, and would not retry a traceback's 1.
+        assert pod.status(1 - victim, seconds=90) in (75, -signal.SIGABRT), pod.output(1 - victim)
     assert saved(tmp_path)[0] == 10
+
+
+@bert_alone
+def test_a_host_that_fails_alone_exits_without_waiting_for_the_other(arguments, tmp_path):
+    with Pod(arguments(tmp_path), hosts=2, patches=[patches.fail_on_host_1]) as pod:
+        pod.wait_for("a bug on one host", host=1)
+        assert pod.status(1, seconds=60) == 1

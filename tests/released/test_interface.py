@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.released.interface import interface
+from tests.support import tiny_arguments
 
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda file: file.stem)
@@ -45,3 +46,13 @@ def accepted_values(schema):
         else:
             entries.add(json.dumps({name: value for name, value in option.items() if name != "default"}))
     return entries
+
+
+def test_plan_and_evaluate_print_their_released_json_fields(command, corpus, finished):
+    arguments = tiny_arguments(corpus, finished())
+    plan = json.loads(command("plan", *arguments, "--json").out)
+    run = {"devices", "device_waste", "parameters", "steps", "steps_per_epoch", "epochs", "source_epochs", "flops"}
+    assert plan.keys() >= run | {"buckets", "shapes", "programs", "fill", "fits", "hbm_bytes", "hbm_limit_bytes"}
+    assert plan["shapes"][0].keys() >= {"length", "targets", "rows", "batches", "empty_rows"}
+    scores = json.loads(command("evaluate", *arguments, "--json").out)
+    assert scores.keys() >= {"split", "step", "loss", "accuracy", "perplexity", "targets"}

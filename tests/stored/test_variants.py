@@ -42,6 +42,7 @@ def test_a_new_run_has_the_released_batches(config_file, expected):
 
 
 @pytest.mark.slow
+@pytest.mark.every_python
 def test_a_stored_run_resumes_twice_with_the_released_metrics(config_file, expected):
     unpack(config_file)
     stored = json.loads(Path("run/run.json").read_text())

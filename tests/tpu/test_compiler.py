@@ -3,10 +3,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from mlm_tpu import UserError
+from mlm_tpu.tpu import compiler
 from mlm_tpu.tpu.chips import Slice, device_flops
 from tests.isolation import isolated
 from tests.support import COMMAND, tiny_arguments
@@ -38,7 +40,9 @@ def test_the_train_step_compiles_for_a_slice(corpus, tmp_path, overrides, attent
     arguments = tiny_arguments(corpus, tmp_path, *SMALL, *overrides)
     plan = json.loads(with_libtpu(*COMMAND, "plan", *arguments, "--tpu", "v5e-8", "--json").stdout)
     assert (plan["devices"], plan["fits"], plan["attention"]) == (8, True, attention)
-    assert 4 * plan["parameters"] / 8 < plan["hbm_bytes"] < plan["hbm_limit_bytes"] == 16 * 2**30
+    assert plan["hbm_limit_bytes"] == 16 * 2**30
+    # Weights, optimizer state, activations and code come to about 20 bytes per parameter on each device.
+    assert 12 < plan["hbm_bytes"] / plan["parameters"] < 32
 
 
 @pytest.mark.slow
@@ -82,8 +86,16 @@ def test_an_unknown_slice_is_refused_with_the_choices(name, message):
         Slice.named(name)
 
 
-@pytest.mark.slow
-def test_on_a_machine_without_a_tpu_libtpu_is_told_to_ask_no_cloud_service():
-    script = "import os, mlm_tpu.commands.train; assert os.environ['TPU_SKIP_MDS_QUERY'] == '1'"
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("TPU_")}
-    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
+def test_libtpu_is_told_to_ask_no_cloud_service_before_it_is_loaded(monkeypatch):
+    environment = {}
+
+    def describe_topology(*_, **__):
+        return SimpleNamespace(devices=dict(environment))
+
+    monkeypatch.setattr(compiler, "os", SimpleNamespace(environ=environment))
+    monkeypatch.setattr(compiler, "find_spec", lambda name: True)
+    monkeypatch.setattr(compiler.topologies, "get_topology_desc", describe_topology)
+    when_loaded = compiler.described_devices(Slice.named("v5e-8"))
+    assert when_loaded["TPU_SKIP_MDS_QUERY"] == "1"
+    assert when_loaded["TPU_WORKER_HOSTNAMES"] == "localhost"
+    assert when_loaded["ENABLE_RUNTIME_UPTIME_TELEMETRY"] == "0"

@@ -15,7 +15,7 @@ from mlm_tpu.tpu import launcher
 from mlm_tpu.tpu.gcloud import Resource
 from mlm_tpu.tpu.local import free_address
 from tests.isolation import isolated
-from tests.support import ONE_BUCKET, ROOT, TINY, losses, run_command, tiny, tiny_arguments, write_lines
+from tests.support import ROOT, TINY, losses, run_command, tiny, tiny_arguments, write_lines
 
 NASTY = 'it\'s $(touch pwned) `x` "q" \\ ;\nline'
 LAUNCH = ["launch", TINY, "data.train=gs://b/text", "output_dir=gs://b/My run's", "--tpu=v5e-16", "--zone=z"]
@@ -58,7 +58,7 @@ def test_a_preempted_slice_is_made_again_and_the_run_ends_as_if_it_never_was(
     hook = write_lines(
         tmp_path / "hook.py", ["from own.words import NEW", "def f(text): return text.replace('moth', NEW)"]
     )
-    common, run = (f"data.transform={hook}:f", ONE_BUCKET, "data.holdout=0"), tmp_path / "bucket"
+    common, run = (f"data.transform={hook}:f"), tmp_path / "bucket"
     mlm_tpu.train(tiny(corpus, tmp_path / "expected", *common))
     # The bucket is a folder here, and the workers are told of one another as a pod's would find out.
     here = f"data.train={corpus} output_dir={run} train.platform=cpu cluster.processes=2 cluster.process_id=$WORKER"
@@ -196,9 +196,10 @@ def test_the_real_gcloud_parses_every_command(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.every_python
 def test_local_processes_train_together_without_the_cache_that_would_hang_them(corpus, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "programs"))
-    arguments = tiny_arguments(corpus, tmp_path, ONE_BUCKET, "train.steps=2", "data.holdout=0")
+    arguments = tiny_arguments(corpus, tmp_path, "train.steps=2")
     assert run_command("launch", *arguments, "--local", 2).stdout.count("Devices: 2 x cpu on 2 hosts") == 1
     assert len(losses(tmp_path)) == 2
     assert not list(tmp_path.glob("programs/*"))
