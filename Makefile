@@ -46,8 +46,13 @@ $(VENV)/transformers4: | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --target $@ "transformers==4.57.*" "huggingface-hub<1" "tokenizers==0.22.*" requests urllib3 idna certifi charset-normalizer
 
 # The TPU compiler, kept off the import path: only tests in a network namespace of their own load it.
+# Not every platform and package index has it. Where one does, a failed install is an error.
 $(VENV)/tpu: $(VENV)/.installed-dev
-	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ "$$($(BIN)/python -c '$(JAXS_LIBTPU)')"
+	@if $(BIN)/pip index versions libtpu >/dev/null 2>&1; then \
+		$(BIN)/pip install --quiet --no-deps --upgrade --target $@ "$$($(BIN)/python -c '$(JAXS_LIBTPU)')"; \
+	else \
+		echo "WARNING: pip offers no libtpu here, so the tests that need the TPU compiler will be skipped." >&2; \
+	fi
 
 # The last Transformers with Flax models, as a peer for benchmarks/. Its T5 needs an older jax.
 $(VENV)/flax:

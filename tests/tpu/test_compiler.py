@@ -19,7 +19,7 @@ SMALL = "model.width=256", "model.heads=4", "model.ffn=256", "batch.buckets=[256
 
 def with_libtpu(*command, status=0):
     if not (LIBTPU / "libtpu").exists():
-        pytest.skip("needs libtpu, which `make test` installs")
+        pytest.skip("needs libtpu, which `make test` installs where pip offers it")
     variables = os.environ | {"PYTHONPATH": f"{LIBTPU}:{os.environ.get('PYTHONPATH', '')}"}
     del variables["JAX_DISABLE_MOST_OPTIMIZATIONS"]
     done = subprocess.run(isolated(*command), env=variables, capture_output=True, text=True, timeout=900)
