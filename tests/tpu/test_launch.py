@@ -58,8 +58,9 @@ def test_a_preempted_slice_is_made_again_and_the_run_ends_as_if_it_never_was(
     hook = write_lines(
         tmp_path / "hook.py", ["from own.words import NEW", "def f(text): return text.replace('moth', NEW)"]
     )
-    common, run = (f"data.transform={hook}:f"), tmp_path / "bucket"
-    mlm_tpu.train(tiny(corpus, tmp_path / "expected", *common))
+    transform = f"data.transform={hook}:f"
+    run = tmp_path / "bucket"
+    mlm_tpu.train(tiny(corpus, tmp_path / "expected", transform))
     # The bucket is a folder here, and the workers are told of one another as a pod's would find out.
     here = f"data.train={corpus} output_dir={run} train.platform=cpu cluster.processes=2 cluster.process_id=$WORKER"
     slowed = "import time, mlm_tpu.training.compiling as p, mlm_tpu.cli.app as a; assert 'worker' in a.__file__; "
@@ -77,7 +78,7 @@ def test_a_preempted_slice_is_made_again_and_the_run_ends_as_if_it_never_was(
             subprocess.run(["preempt"], check=True)
 
     between_polls(monkeypatch, preempt_once)
-    printed = command(*LAUNCH, *common, "--spot").out
+    printed = command(*LAUNCH, transform, "--spot").out
     assert cloud.calls("create", "delete") == ["create", "delete"] * 2, printed
     assert "Resuming from step" in printed
     assert printed.count("The model is in") == 1
