@@ -21,13 +21,12 @@ class TpuPlacement(Placement):
         self.platform = "tpu"
 
 
-@pytest.mark.parametrize(
-    ("arch", "task", "kernels"), [("modernbert", "masked_lm", {"fwd", "dkv"}), ("t5", "span_corruption", set())]
-)
-def test_the_step_is_lowered_for_a_tpu_in_bfloat16_with_its_kernels(arch, task, kernels, corpus, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("arch", "kernels"), [("modernbert", {"fwd", "dkv"}), ("t5", set())])
+def test_the_step_is_lowered_for_a_tpu_in_bfloat16_with_its_kernels(arch, kernels, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "Placement", TpuPlacement)
     run_plan = plan_for(tiny(corpus, tmp_path, f"model.arch={arch}", "batch.buckets=[256]", "batch.tokens=512"))
-    on_tpu = trainer.build_trainer(run_plan.spec, OBJECTIVES[task], run_plan.config, jax.devices(), 16 * GIB)
+    objective = OBJECTIVES[run_plan.spec.traits.task]
+    on_tpu = trainer.build_trainer(run_plan.spec, objective, run_plan.config, jax.devices(), 16 * GIB)
     batch = {name: array[None] for name, array in run_plan.loader.batch(0).items()}
 
     traced = trainer.train_step_compiler(on_tpu).step.trace(on_tpu.state_shapes, batch)
