@@ -41,7 +41,15 @@ def make_folder(path: Location) -> None:
 
 
 def children(folder: Location) -> list[Location]:
-    return sorted(folder.iterdir(), key=str) if folder.is_dir() else []
+    """Empty for a file, or for what does not exist. A listing that fails is an error, never an empty folder."""
+    try:
+        if isinstance(folder, Path):
+            return sorted(folder.iterdir(), key=str)
+        # A bucket's `is_dir` and `iterdir` would take a failed request for a missing folder.
+        names = {path.removeprefix(folder.path).strip("/") for path in folder.fs.ls(folder.path, detail=False)}
+        return [folder / name for name in sorted(names) if name]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def write_text(path: Location, text: str) -> None:

@@ -1,5 +1,6 @@
 """A run's folder, and the guard that keeps one run from writing over another."""
 
+import stat
 from itertools import count
 
 from mlm_tpu import console, storage
@@ -80,6 +81,9 @@ class RunFolder:
 
 
 def _has_content(path: Location) -> bool:
-    if path.is_dir():
-        return any(not entry.name.endswith("tmp") for entry in path.iterdir())
-    return path.exists() and path.stat().st_size > 0
+    if not path.exists():
+        return False
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        return any(not entry.name.endswith("tmp") for entry in storage.children(path))
+    return status.st_size > 0

@@ -3,11 +3,14 @@
 Every stored name is spelt out here or is a weight's, so renaming a class or a field cannot change the format.
 """
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import jax
 import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
+from mlm_tpu.cache import digest
+from mlm_tpu.errors import require_format
 from mlm_tpu.training.state import OptState, RankedStep, TrainProgress, TrainState
 
 FORMAT = 1
@@ -15,6 +18,17 @@ METADATA_ITEM = "position"
 
 Items = dict[str, dict[str, Any]]  # arrays, by item and by name
 Checksums = dict[str, dict[str, int]]
+
+
+class _Metadata(BaseModel, extra="forbid"):
+    format: Literal[1]
+    step: NonNegativeInt
+    tokens: NonNegativeInt
+    skipped_steps: NonNegativeInt
+    best: list[tuple[float, NonNegativeInt]]  # the cost and the step
+    evaluations_since_best: NonNegativeInt
+    checksums: Annotated[dict[Literal["weights", "optimizer"], dict[str, int]], Field(min_length=2)]
+    digest: str | None = None  # of the other fields. Release 2227fea wrote none.
 
 
 def state_to_items(state: TrainState) -> Items:
@@ -38,7 +52,7 @@ def state_from_items(items: Items, progress: TrainProgress, like: TrainState) ->
 
 
 def to_metadata(progress: TrainProgress, checksums: Checksums) -> dict[str, Any]:
-    return {
+    metadata = {
         "format": FORMAT,
         "step": progress.step,
         "tokens": progress.tokens,
@@ -47,6 +61,34 @@ def to_metadata(progress: TrainProgress, checksums: Checksums) -> dict[str, Any]
         "evaluations_since_best": progress.evaluations_since_best,
         "checksums": checksums,
     }
+    return metadata | {"digest": digest(metadata)}
+
+
+def verify_metadata(metadata: Any, step: int, checkpoint: object) -> None:
+    """Raises ValueError if it is not what was saved at this step."""
+    version = metadata.get("format") if isinstance(metadata, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        require_format(version, [FORMAT], checkpoint)
+    try:
+        stored = _Metadata.model_validate(metadata)
+    except ValidationError:
+        raise ValueError(f"{METADATA_ITEM}/metadata lacks the step or a counter") from None
+
+    if stored.step != step:
+        raise ValueError(f"it says that it is of step {stored.step}")
+    if stored.digest is not None:
+        is_sound = stored.digest == digest({key: value for key, value in metadata.items() if key != "digest"})
+    else:
+        is_sound = _counters_agree(stored)
+    if not is_sound:
+        raise ValueError("its counters are not what was saved")
+
+
+def _counters_agree(stored: _Metadata) -> bool:
+    """What can be checked without a digest. The checksum of an optimizer's count is the number of updates."""
+    counts = [checksum for name, checksum in stored.checksums["optimizer"].items() if name.endswith(".count")]
+    has_its_updates = min(counts) == stored.step - stored.skipped_steps  # A stack of layers sums several counts.
+    return has_its_updates and all(best_step <= stored.step for _, best_step in stored.best)
 
 
 def progress_from_metadata(metadata: dict[str, Any]) -> TrainProgress:

@@ -4,6 +4,8 @@ Orbax's CheckpointManager is not used. It would wait for all hosts where one alo
 checkpoint as unfinished.
 """
 
+import glob
+import json
 import logging
 import traceback
 import uuid
@@ -11,7 +13,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
@@ -19,11 +21,13 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from mlm_tpu import console, storage
-from mlm_tpu.distributed import cluster, memory
-from mlm_tpu.errors import UserError, first_line, require_format
+from mlm_tpu.distributed import cluster
+from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.models.network import Weights
 from mlm_tpu.training import checkpoint_format
-from mlm_tpu.training.checkpoint_format import METADATA_ITEM, Checksums, Items
+from mlm_tpu.training.checkpoint_errors import DamagedCheckpoint, damaged, read_with_retries
+from mlm_tpu.training.checkpoint_format import METADATA_ITEM, Items
+from mlm_tpu.training.checkpoint_steps import complete_steps
 from mlm_tpu.training.state import TrainProgress, TrainState
 
 T = TypeVar("T")
@@ -39,8 +43,16 @@ logging.getLogger("absl").addFilter(_is_not_orbax_traceback)
 logging.getLogger("asyncio").addFilter(_is_not_orbax_traceback)
 
 
-class DamagedCheckpoint(UserError):
-    pass
+class _LiteralPath(epath.gpath.PosixGPath):
+    """Orbax finds the files that it has written by `glob`. In etils, that takes the folder's own name for a pattern."""
+
+    @classmethod
+    def of(cls, path: storage.Location) -> Self:
+        return cls(str(path))
+
+    def glob(self, pattern: str) -> Iterator[Self]:  # type: ignore[override]
+        for match in epath.Path(glob.escape(str(self))).glob(pattern):
+            yield type(self)(str(match))
 
 
 class Checkpoints:
@@ -53,11 +65,7 @@ class Checkpoints:
         self._pending_save: Future[None] | None = None
 
     def steps(self) -> list[int]:
-        """The complete steps. On a disk, Orbax names a folder after its step once it is. In a bucket it adds a file."""
-        paths = [path for path in storage.children(self.folder) if path.name.isdecimal()]
-        if storage.is_remote(self.folder):
-            paths = [path for path in paths if (path / "commit_success.txt").exists()]
-        return sorted(int(path.name) for path in paths)
+        return complete_steps(self.folder)
 
     # Saving
 
@@ -70,7 +78,8 @@ class Checkpoints:
         arguments[METADATA_ITEM] = ocp.args.JsonSave(metadata)
         self._checkpointer = self._checkpointer or ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
         with self._explain_write_errors(progress.step):
-            self._checkpointer.save(str(self._path(progress.step)), args=ocp.args.Composite(**arguments), force=True)
+            folder = _LiteralPath.of(self._path(progress.step))
+            self._checkpointer.save(folder, args=ocp.args.Composite(**arguments), force=True)
         self._pending_save = ThreadPoolExecutor(1).submit(self._finish_save, self._checkpointer, progress)
 
     def raise_if_save_failed(self) -> None:
@@ -130,13 +139,14 @@ class Checkpoints:
 
     # Restoring
 
-    def progress(self, step: int) -> TrainProgress:
-        return checkpoint_format.progress_from_metadata(self._metadata(step))
+    def progress(self, step: int, *, all_hosts: bool = False) -> TrainProgress:
+        return checkpoint_format.progress_from_metadata(self._metadata(step, all_hosts=all_hosts))
 
     def latest_progress(self) -> TrainProgress:
-        if not self.steps():
+        """All hosts must call it together."""
+        if not cluster.on_leader(self.steps):
             return TrainProgress()
-        progress, _ = self._newest_readable(self.progress)
+        progress, _ = self._newest_sound(lambda step: self.progress(step, all_hosts=True))
         return progress
 
     def resume(self, like: TrainState) -> tuple[TrainState, TrainProgress]:
@@ -144,10 +154,10 @@ class Checkpoints:
 
         `like` gives the shapes, and shardings that need not be those that were saved.
         """
-        (state, progress), damaged = self._newest_readable(lambda step: self._restore_state(step, like))
+        (state, progress), errors = self._newest_sound(lambda step: self._restore_state(step, like))
 
         def set_damaged_aside() -> None:
-            for step, error in damaged.items():
+            for step, error in errors.items():
                 aside = self.folder / f"{step}.damaged-{uuid.uuid4().hex[:4]}"
                 storage.move(self._path(step), aside)
                 console.warn(f"{first_line(error)} It is now {aside.name}; resuming from step {progress.step:,}.")
@@ -157,85 +167,70 @@ class Checkpoints:
 
     def weights(self, step: int, like: Weights) -> Weights:
         """A step's weights on the devices. All hosts must call it together."""
-        return self._restore_on_devices(step, {"weights": like})["weights"]
+        metadata = self._metadata(step, all_hosts=True)
+        return self._restore(step, {"weights": like}, metadata, all_hosts=True)["weights"]
 
     def weights_on_host(self, step: int, shapes: Weights) -> Weights:
         """A step's weights in this host's memory. No other host takes part."""
         like = {name: np.empty(shape.shape, shape.dtype) for name, shape in shapes.items()}
-        items = self._restore(step, {"weights": like})
-        self._verify(step, checkpoint_format.host_checksums(items))
-        return items["weights"]
+        metadata = self._metadata(step, all_hosts=False)
+        return self._restore(step, {"weights": like}, metadata, all_hosts=False)["weights"]
 
-    def _newest_readable(self, read: Callable[[int], T]) -> tuple[T, dict[int, DamagedCheckpoint]]:
+    def _newest_sound(self, read: Callable[[int], T]) -> tuple[T, dict[int, DamagedCheckpoint]]:
         """What `read` gives for the newest step that is not damaged, and the errors of the steps after it."""
-        damaged: dict[int, DamagedCheckpoint] = {}
-        for step in reversed(self.steps()):
+        errors: dict[int, DamagedCheckpoint] = {}
+        for step in reversed(cluster.on_leader(self.steps)):
             try:
-                return read(step), damaged
+                return read(step), errors
             except DamagedCheckpoint as error:
-                damaged[step] = error
+                errors[step] = error
         raise UserError(
-            f"{first_line(damaged[max(damaged)])} No earlier one can be read.\n"
+            f"{first_line(errors[max(errors)])} No earlier one can be read.\n"
             "Restore it from a copy, or pass --restart to begin again."
         )
 
     def _restore_state(self, step: int, like: TrainState) -> tuple[TrainState, TrainProgress]:
-        items = self._restore_on_devices(step, checkpoint_format.state_to_items(like))
-        progress = self.progress(step)
+        metadata = self._metadata(step, all_hosts=True)
+        items = self._restore(step, checkpoint_format.state_to_items(like), metadata, all_hosts=True)
+        progress = checkpoint_format.progress_from_metadata(metadata)
         return checkpoint_format.state_from_items(items, progress, like), progress
 
-    def _restore_on_devices(self, step: int, like: Items) -> Items:
-        items: Items = {}
+    def _metadata(self, step: int, *, all_hosts: bool) -> dict[str, Any]:
+        path = self._path(step)
 
-        def restore_or_describe_damage() -> str | None:
-            try:
-                items.update(self._restore(step, like))
-            except DamagedCheckpoint as error:
-                return str(error)
-            return None
+        def read() -> dict[str, Any]:
+            metadata = json.loads((path / METADATA_ITEM / "metadata").read_bytes())
+            checkpoint_format.verify_metadata(metadata, step, path)
+            return metadata
 
-        # Each host reads other shards, so one alone may meet the damage.
-        for damage in cluster.gather(restore_or_describe_damage):
-            if damage:
-                raise DamagedCheckpoint(damage)
-        self._verify(step, checkpoint_format.device_checksums(items))
-        return items
+        return read_with_retries(path, read, all_hosts=all_hosts)
 
-    def _restore(self, step: int, like: Items) -> Items:
+    def _restore(self, step: int, like: Items, metadata: dict[str, Any], *, all_hosts: bool) -> Items:
+        """Onto the devices if all hosts take part, and else into this host's memory."""
+        path = self._path(step)
         handler = ocp.StandardCheckpointHandler()  # Unlike a checkpointer, it does not wait for other hosts.
-        folder = epath.Path(str(self._path(step)))
-        with self._explain_read_errors(step):
-            return {
-                item: handler.restore(folder / item, args=ocp.args.StandardRestore(arrays))
-                for item, arrays in like.items()
-            }
+        folders = {item: _LiteralPath.of(path / item) for item in like}
 
-    def _metadata(self, step: int) -> dict[str, Any]:
-        with self._explain_read_errors(step):
-            metadata = storage.read_json(self._path(step) / METADATA_ITEM / "metadata")
-        require_format(metadata.get("format"), [checkpoint_format.FORMAT], self._path(step))
-        return metadata
+        def add_missing_indexes() -> None:
+            """Release 2227fea wrote the arrays without their index if output_dir had a [bracket] in it."""
+            for folder in folders.values():
+                is_writer = not all_hosts or cluster.is_leader()
+                if is_writer and not (folder / "manifest.ocdbt").exists():
+                    handler.finalize(folder)
 
-    def _verify(self, step: int, checksums: Checksums) -> None:
-        """Orbax notices a missing or short file, but not a changed byte."""
-        stored = self._metadata(step)["checksums"]
-        with self._explain_read_errors(step):
-            for item, by_name in checksums.items():
-                for name, checksum in by_name.items():
-                    if checksum != stored[item][name]:
-                        raise ValueError(f"{name} is not what was saved")
+        def read() -> Items:
+            return {item: handler.restore(folders[item], args=ocp.args.StandardRestore(like[item])) for item in like}
 
-    @contextmanager
-    def _explain_read_errors(self, step: int) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them.
-            if memory.is_out_of_memory(error):
-                raise
-            raise DamagedCheckpoint(
-                f"The checkpoint {self._path(step)} is damaged ({first_line(error)[:150]}).\n"
-                "Move it out of that folder, and the one before it is used."
-            ) from None
+        read_with_retries(path, add_missing_indexes, all_hosts=all_hosts)
+        items = read_with_retries(path, read, all_hosts=all_hosts)
+
+        # Orbax notices a missing or short file, but not a changed byte.
+        checksums = checkpoint_format.device_checksums(items) if all_hosts else checkpoint_format.host_checksums(items)
+        for item, by_name in checksums.items():
+            for name, checksum in by_name.items():
+                if checksum != metadata["checksums"][item].get(name):
+                    raise damaged(path, f"{name} is not what was saved")
+        return items
 
     def _path(self, step: int) -> storage.Location:
         return self.folder / str(step)
