@@ -77,7 +77,7 @@ def write_json(path: Location, value: Any) -> None:
 def read_json(path: Location) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is damaged: {error}.\nRestore it from a copy.") from None
 
 

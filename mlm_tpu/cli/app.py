@@ -97,6 +97,8 @@ def evaluate(
 
     scores = evaluate(loaded, split)
     text = "step {step}  {split} loss {loss:.4f}  accuracy {accuracy:.2%}  perplexity {perplexity:.2f}"
+    if scores["loss"] is None:
+        text = "step {step}  {split} without a score"
     print(json.dumps(scores) if as_json else text.format(**scores))
 
 

@@ -34,7 +34,7 @@ def plan(config: Config, tpu: str | None = None) -> dict[str, Any]:
     else:
         devices = _count_devices(config.mesh)
         stats = plan_stats(run_plan, devices)
-    warn_about_plan(stats, run_plan.config.optimizer)
+    warn_about_plan(stats, run_plan)
     return stats
 
 

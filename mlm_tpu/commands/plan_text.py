@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from mlm_tpu import console
-from mlm_tpu.config.schema import OptimizerConfig
+from mlm_tpu.commands.stages.run_plan import RunPlan
+from mlm_tpu.training.lr_extensions import extension_warmup_steps
 
 _MAX_EPOCHS = 50
 _MAX_DEVICE_WASTE = 0.1
@@ -33,18 +34,19 @@ def describe_plan(stats: dict[str, Any]) -> Iterator[str]:
         yield "Compiled for {tpu}, not run: {hours:,.1f} hours if it reaches {utilisation:.0%} MFU".format(**stats)
 
 
-def warn_about_plan(stats: dict[str, Any], optimizer: OptimizerConfig) -> None:
+def warn_about_plan(stats: dict[str, Any], run_plan: RunPlan) -> None:
+    optimizer = run_plan.config.optimizer
     steps = stats["steps"]
     if optimizer.warmup_steps and optimizer.warmup_steps >= steps:
         console.warn(
             f"The warm-up of {optimizer.warmup_steps:,} steps outlasts the run's {steps:,}. "
             "Lower optimizer.warmup_steps."
         )
-    decays_to_zero = optimizer.schedule_has_an_end and not optimizer.end_lr
-    if decays_to_zero and optimizer.decay_steps and steps > optimizer.decay_steps:
+    for extension in run_plan.manifest.lr_extensions[-1:]:
         console.warn(
-            f"The learning rate is 0 after step {optimizer.decay_steps:,}, so later steps learn nothing. "
-            "Set optimizer.decay_steps or optimizer.end_lr."
+            f"The learning rate is 0 after step {extension.start:,}. So steps {extension.start + 1:,} to "
+            f"{extension.stop:,} get a schedule of their own: a warm-up of {extension_warmup_steps(extension):,} "
+            f"step(s) to {optimizer.lr:g}, and then a {optimizer.schedule} decay."
         )
 
     source_epochs = stats["source_epochs"]

@@ -39,10 +39,9 @@ def load_model(model: str | os.PathLike[str]) -> LoadedModel:
     checkpoints = Checkpoints(folder.checkpoints)
     steps = checkpoints.steps() if manifest else []
     if manifest and steps:
-        summary = storage.read_json(folder.summary) if folder.summary.exists() else {}
-        has_ended = summary.get("steps") == steps[-1]
+        step = checkpoints.progress(steps[-1]).step_to_export(manifest.config.train.early_stopping_patience)
         network = Network(manifest.spec)
-        weights = checkpoints.weights_on_host(summary["exported_step"] if has_ended else steps[-1], network.shapes)
+        weights = checkpoints.weights_on_host(step, network.shapes)
         return LoadedModel(network, weights, Tokenizer.open(folder.tokenizer))
 
     if folder.hf.exists():

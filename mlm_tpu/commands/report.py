@@ -8,6 +8,7 @@ from mlm_tpu import storage
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.errors import UserError
 from mlm_tpu.runs.folder import RunFolder
+from mlm_tpu.runs.side_files import read_overview, read_samples
 from mlm_tpu.tracking.jsonl import read_metrics
 
 
@@ -27,13 +28,14 @@ def write_overview(
 def write_report(folder: RunFolder) -> None:
     from mlm_tpu.tracking.report import render_report  # It imports Matplotlib, which is slow.
 
-    if not folder.overview.exists():
+    if not folder.overview.exists() and not folder.metrics.exists():
         raise UserError(f"{folder.path} holds no run that has begun to train.\nGive the output_dir of one.")
+    config_yaml = folder.config.read_text(encoding="utf-8", errors="replace") if folder.config.exists() else ""
     page = render_report(
         name=folder.path.name,
         lines=read_metrics(folder.metrics),
-        overview=storage.read_json(folder.overview),
-        samples=storage.read_json(folder.samples) if folder.samples.exists() else ["There has been no validation."],
-        config_yaml=folder.config.read_text(encoding="utf-8"),
+        overview=read_overview(folder),
+        samples=read_samples(folder) or ["There are none."],
+        config_yaml=config_yaml,
     )
     storage.write_text(folder.report, page)

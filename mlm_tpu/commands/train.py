@@ -24,9 +24,11 @@ from mlm_tpu.hf.converting import require_exportable
 from mlm_tpu.models.costs import train_flops
 from mlm_tpu.models.heads.language_model import OBJECTIVES
 from mlm_tpu.models.network import Weights
+from mlm_tpu.models.objective import Scores
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import check_resume
+from mlm_tpu.runs.side_files import read_summary
 from mlm_tpu.store.token_store import unigram_entropy
 from mlm_tpu.tpu.chips import device_flops
 from mlm_tpu.tracking.jsonl import JsonlTracker
@@ -62,7 +64,10 @@ def _train(plan: RunPlan) -> Summary:
     if config.train.early_stopping_patience and "validation" not in plan.dataset.splits:
         raise UserError("train.early_stopping_patience needs validation.\nSet data.validation or data.holdout.")
     devices.enable_compilation_cache(plan.inputs.sources.cache.programs)
-    trainer = build_trainer(plan.spec, OBJECTIVES[task_name(config)], config, jax.devices(), memory.cluster_limit())
+    objective = OBJECTIVES[task_name(config)]
+    trainer = build_trainer(
+        plan.spec, objective, config, jax.devices(), memory.cluster_limit(), plan.manifest.lr_extensions
+    )
     require_exportable(trainer.network)
     checkpoints = Checkpoints(folder.checkpoints, config.train.save_total_limit)
 
@@ -79,7 +84,7 @@ def _train(plan: RunPlan) -> Summary:
     description = [*describe_data(plan), *describe_plan(stats)]
     console.say("\n".join(description))
     warn_about_data(plan)
-    warn_about_plan(stats, config.optimizer)
+    warn_about_plan(stats, plan)
     entropy = unigram_entropy(plan.dataset.train.records)
 
     # Resume, or start from new or loaded weights.
@@ -100,10 +105,9 @@ def _train(plan: RunPlan) -> Summary:
                 state, progress = _run_loop(plan, trainer, state, progress, evaluator, checkpoints, tracker)
 
         # Export and score the last step, or the best one after early stopping.
-        step = progress.step
+        step = progress.step_to_export(config.train.early_stopping_patience)
         weights = state.weights
-        if progress.best_step and progress.should_stop_early(config.train.early_stopping_patience):
-            step = progress.best_step
+        if step != progress.step:
             console.say(f"Stopped early: the validation loss was best at step {step:,}")
             weights = checkpoints.weights(step, trainer.state_shapes.weights)
         cluster.on_leader(lambda: export_step(folder, plan.manifest, step, folder.hf), "the export")
@@ -145,10 +149,10 @@ def _check_resume(plan: RunPlan, progress: TrainProgress) -> None:
 def _summary_if_ended(plan: RunPlan, progress: TrainProgress) -> Summary | None:
     """The summary of a run that has no step left and has been exported."""
     folder = plan.inputs.folder
-    if _has_steps_left(plan, progress) or not folder.summary.exists() or not folder.hf.exists():
+    if _has_steps_left(plan, progress) or not folder.hf.exists():
         return None
-    summary = storage.read_json(folder.summary)
-    return summary if summary["steps"] == progress.step else None
+    summary = read_summary(folder)
+    return summary if summary and summary["steps"] == progress.step else None
 
 
 def _training_stats(plan: RunPlan, trainer: Trainer) -> dict[str, Any]:
@@ -222,7 +226,7 @@ def _speedometer(spec: ModelSpec) -> Speedometer:
     return Speedometer(lambda bucket: train_flops(spec, bucket.length, bucket.targets), peak_flops)
 
 
-def _validate(plan: RunPlan, evaluator: Evaluator, weights: Weights) -> tuple[dict[str, float], list[str]]:
+def _validate(plan: RunPlan, evaluator: Evaluator, weights: Weights) -> tuple[Scores, list[str]]:
     """The validation scores, and a few predictions, which are also stored for the report."""
     result = evaluator(weights)
     batch = evaluator.first_batch()

@@ -8,7 +8,7 @@ from mlm_tpu.config.schema import Config, ModelConfig, OptimizerConfig
 from mlm_tpu.errors import UserError
 
 DEFAULT_EPOCHS = 3
-_WARMUP_SHARE = 0.06
+WARMUP_SHARE = 0.06
 _ADAFACTOR_LR = 1e-2  # Its updates are relative to each weight's size, so AdamW's usual value would barely move it.
 
 
@@ -40,14 +40,14 @@ def resolve(config: Config, loaded_model: dict[str, Any] | None) -> Config:
 def resolve_lr_schedule(config: Config, steps: int, earlier: OptimizerConfig | None) -> Config:
     """Fill in the lengths of the warm-up and the decay, which have to wait until the run's steps are known.
 
-    A resumed run keeps the `earlier` lengths, so extending it changes no step's learning rate.
+    A run with a checkpoint keeps the `earlier` lengths, so extending it changes no step's learning rate.
     """
     decay_steps = config.optimizer.decay_steps
     if decay_steps is None:
         decay_steps = earlier.decay_steps if earlier else steps
     warmup_steps = config.optimizer.warmup_steps
     if warmup_steps is None:
-        warmup_steps = earlier.warmup_steps if earlier else round(_WARMUP_SHARE * (decay_steps or 0))
+        warmup_steps = earlier.warmup_steps if earlier else round(WARMUP_SHARE * (decay_steps or 0))
     return config.replace({"optimizer.decay_steps": decay_steps, "optimizer.warmup_steps": warmup_steps})
 
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+MAX_COUNT = 2**31 - 1
+
 
 def _parse_scientific(value: Any) -> Any:
     """Let `1e5` stand for a whole number."""

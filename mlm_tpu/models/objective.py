@@ -12,6 +12,7 @@ from mlm_tpu.models.layers import LayerFactory
 
 Batch = Mapping[str, jax.Array]  # the arrays that the task declares
 Sums = dict[str, jax.Array]  # scalars, which add up over microbatches, devices and batches
+Scores = dict[str, float | None]  # None where there was no target to score
 
 
 class Model(nnx.Module):
@@ -39,9 +40,9 @@ class Metric:
     name: str
     higher_is_better: bool
 
-    def cost(self, scores: Mapping[str, float]) -> float:
-        """Its score, with the sign by which lower is better."""
-        return -scores[self.name] if self.higher_is_better else scores[self.name]
+    def cost(self, score: float) -> float:
+        """The score, with the sign by which lower is better."""
+        return -score if self.higher_is_better else score
 
 
 class Objective(Protocol):
@@ -63,5 +64,5 @@ class Objective(Protocol):
     def evaluate(self, model: Model, batch: Batch, row_shards: int) -> tuple[Sums, jax.Array]:
         """What `scores` needs of one microbatch, and its predictions [rows, targets]."""
 
-    def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
+    def scores(self, totals: Mapping[str, float]) -> Scores:
         """What is logged for a split, from the totals of its sums. `loss` and the metrics are among them."""

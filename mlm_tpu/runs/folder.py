@@ -6,7 +6,8 @@ from itertools import count
 from mlm_tpu import console, storage
 from mlm_tpu.batching.building import SAMPLERS
 from mlm_tpu.config.keys import as_yaml
-from mlm_tpu.errors import UserError, require_format
+from mlm_tpu.config.schema import Config
+from mlm_tpu.errors import UserError, first_line, require_format
 from mlm_tpu.runs import format_1
 from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.storage import Location
@@ -36,17 +37,22 @@ class RunFolder:
         if not self.manifest.exists():
             return None
         stored = storage.read_json(self.manifest)
-        require_format(stored["format"], _FORMATS, self.manifest)
-        require_format(stored["schedule"], SAMPLERS, f"The batch order of {self.path}")
         results = (self.checkpoints, self.hf, self.metrics, self.summary, self.report)
-        if not any(map(_has_content, results)):
-            return None
-        return _FORMATS[stored["format"]].from_json(stored)
+        has_results = any(map(_has_content, results))
+        try:
+            require_format(stored["format"], _FORMATS, self.manifest)
+            require_format(stored["schedule"], SAMPLERS, f"The batch order of {self.path}")
+            return _FORMATS[stored["format"]].from_json(stored) if has_results else None
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)
+            raise UserError(f"{self.manifest} is damaged: {cause}.\nRestore it from a copy.") from None
 
     def write_manifest(self, manifest: Manifest) -> None:
-        """In the run's own format, with config.yaml beside it."""
+        """In the run's own format."""
         storage.write_json(self.manifest, _FORMATS[manifest.versions.run].to_json(manifest))
-        storage.write_text(self.config, as_yaml(manifest.config))
+
+    def write_config(self, config: Config) -> None:
+        storage.write_text(self.config, as_yaml(config))
 
     def require_no_foreign_files(self) -> None:
         """Refuse a folder in which something else has taken the names that a run writes."""

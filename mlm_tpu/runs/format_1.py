@@ -53,6 +53,7 @@ def from_json(stored: dict[str, Any]) -> Manifest:
         fingerprints=stored["data"],
         spec=spec,
         buckets=[Bucket(item["length"], item["targets"], item["rows"]) for item in stored["buckets"]],
+        lr_extensions=tuple(range(start, stop) for start, stop in stored.get("lr_extensions", ())),
     )
 
 
@@ -64,4 +65,5 @@ def to_json(manifest: Manifest) -> dict[str, Any]:
         "data": manifest.fingerprints,
         "model": {name: getattr(manifest.spec, field) for name, field in _SPEC_FIELDS.items()},
         "buckets": [{"length": item.length, "targets": item.targets, "rows": item.rows} for item in manifest.buckets],
+        "lr_extensions": [[extension.start, extension.stop] for extension in manifest.lr_extensions],
     }

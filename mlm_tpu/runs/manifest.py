@@ -26,6 +26,7 @@ class Manifest:
     fingerprints: dict[str, str]  # of each split that has files of its own, and of the collate hook
     spec: ModelSpec
     buckets: list[Bucket]
+    lr_extensions: tuple[range, ...]
 
 
 def versions_for(resumed: Manifest | None) -> FormatVersions:

@@ -27,13 +27,16 @@ _STYLE = {
 }
 
 
-def draw_charts(lines: list[MetricsLine], overview: dict[str, Any]) -> str:
+def draw_charts(lines: list[MetricsLine], overview: dict[str, Any] | None) -> str:
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(10, 6.4))
         (loss_axes, length_axes), (lr_axes, speed_axes) = figure.subplots(2, 2)
         figure.subplots_adjust(0.07, 0.08, 0.98, 0.95, wspace=0.2, hspace=0.38)
-        _draw_losses(loss_axes, lines, overview["unigram_entropy"])
-        _draw_lengths(length_axes, overview)
+        _draw_losses(loss_axes, lines, overview["unigram_entropy"] if overview else None)
+        if overview:
+            _draw_lengths(length_axes, overview)
+        else:
+            length_axes.remove()
         _draw_from_zero(lr_axes, lines, "lr", "Learning rate")
         _draw_from_zero(speed_axes, lines, "tokens_per_second", "Tokens per second, without padding")
         speed_axes.yaxis.set_major_formatter(EngFormatter(sep=""))
@@ -43,14 +46,16 @@ def draw_charts(lines: list[MetricsLine], overview: dict[str, Any]) -> str:
     return svg[svg.index("<svg") :]  # without the XML declaration
 
 
-def _draw_losses(axes: Axes, lines: list[MetricsLine], unigram_entropy: float) -> None:
+def _draw_losses(axes: Axes, lines: list[MetricsLine], unigram_entropy: float | None) -> None:
     _draw_curve(axes, lines, "train", "loss", label="train", linewidth=1)
     loss_names = dict.fromkeys(name for line in lines for name in line if name.startswith("loss"))
     for name in loss_names:
         label = name.replace("loss", "validation", 1)
         _draw_curve(axes, lines, "validation", name, label=label, marker="o", markersize=3)
-    axes.axhline(unigram_entropy, color="grey", linestyle=":", label="unigram entropy")
-    axes.legend()
+    if unigram_entropy is not None:
+        axes.axhline(unigram_entropy, color="grey", linestyle=":", label="unigram entropy")
+    if axes.lines:
+        axes.legend()
     _label_steps(axes, "Loss, in nats per target")
 
 

@@ -5,20 +5,43 @@ import math
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from mlm_tpu import storage
+from pydantic import BaseModel, Field
+
+from mlm_tpu import console, storage
+from mlm_tpu.config.values import MAX_COUNT
 from mlm_tpu.storage import Location
 
 MetricsLine = dict[str, Any]  # with "step" and "split"
 _UPLOAD_SECONDS = 60
 
 
+class _Line(BaseModel, strict=True, extra="allow", allow_inf_nan=False):
+    __pydantic_extra__: dict[str, float | None]
+
+    step: Annotated[int, Field(ge=0, le=MAX_COUNT)]
+    split: str
+    loss: float | None
+
+
 def read_metrics(path: Location) -> list[MetricsLine]:
+    """The lines that are sound. Damaged ones are skipped, with a warning."""
     if not path.exists():
         return []
     *whole_lines, _ = path.read_bytes().split(b"\n")  # What follows the last line break was cut off as it was written.
-    return [json.loads(line) for line in whole_lines if line]
+    lines = []
+    damaged = []
+    for number, line in enumerate(whole_lines, 1):
+        try:
+            _Line.model_validate_json(line)
+            lines.append(json.loads(line))
+        except ValueError:
+            if line.strip():
+                damaged.append(number)
+    if damaged:
+        console.warn(f"{path} has {len(damaged):,} damaged line(s), which are skipped. The first is line {damaged[0]}.")
+    return lines
 
 
 def loss_at(lines: list[MetricsLine], step: int, split: str) -> float | None:
@@ -36,11 +59,11 @@ class JsonlTracker:
         self._lines = [line for line in read_metrics(path) if line["step"] <= resumed_step]
         self._rewrite()
 
-    def log(self, step: int, split: str, metrics: Mapping[str, float]) -> None:
+    def log(self, step: int, split: str, metrics: Mapping[str, float | None]) -> None:
         if split == "test":  # It is evaluated after the last checkpoint, and so perhaps for a second time.
             self._lines = [line for line in self._lines if (line["step"], line["split"]) != (step, split)]
             self._rewrite()
-        values = {name: value if math.isfinite(value) else None for name, value in metrics.items()}  # JSON has no NaN.
+        values = {name: _finite_or_none(value) for name, value in metrics.items()}
         line = {"step": step, "split": split, **values}
         self._lines.append(line)
         if isinstance(self._path, Path):
@@ -62,3 +85,8 @@ class JsonlTracker:
     def _rewrite(self) -> None:
         storage.write_text(self._path, "".join(json.dumps(line) + "\n" for line in self._lines))
         self._rewritten_at = time.monotonic()
+
+
+def _finite_or_none(value: float | None) -> float | None:
+    """JSON has no NaN."""
+    return value if value is not None and math.isfinite(value) else None

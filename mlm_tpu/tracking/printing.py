@@ -18,11 +18,13 @@ class PrintingTracker:
     def __init__(self, last_step: int) -> None:
         self._last_step = last_step
 
-    def log(self, step: int, split: str, metrics: Mapping[str, float]) -> None:
+    def log(self, step: int, split: str, metrics: Mapping[str, float | None]) -> None:
         if split != "train":
             console.say(f"step {step:,}  {split} {format_scores(metrics)}")
             return
-        parts = [template.format(metrics[name]) for name, template in _TRAIN_FORMATS.items() if name in metrics]
+        parts = [
+            template.format(metrics[name]) for name, template in _TRAIN_FORMATS.items() if metrics.get(name) is not None
+        ]
         if metrics["skipped_steps"]:
             parts.append(f"{metrics['skipped_steps']:,} non-finite step(s) skipped")
         console.say(f"step {step:,} of {self._last_step:,}  {'  '.join(parts)}")
@@ -34,10 +36,12 @@ class PrintingTracker:
         """Nothing is open."""
 
 
-def format_scores(scores: Mapping[str, float]) -> str:
+def format_scores(scores: Mapping[str, float | None]) -> str:
     """A split's scores in one line. A source's loss stands under the source's name."""
+    if scores["loss"] is None:
+        return "without a score"
     return "  ".join(
         f"{name.removeprefix('loss/')} {value:{_SCORE_FORMATS.get(name, '.4f')}}"
         for name, value in scores.items()
-        if name != "targets"
+        if name != "targets" and value is not None
     )

@@ -32,23 +32,25 @@ h1 {{ margin-bottom: 0; overflow-wrap: anywhere }}
 
 
 def render_report(
-    name: str, lines: list[MetricsLine], overview: dict[str, Any], samples: list[str], config_yaml: str
+    name: str, lines: list[MetricsLine], overview: dict[str, Any] | None, samples: list[str], config_yaml: str
 ) -> str:
     return _PAGE.format(
         name=escape(name),
         headline=escape(_headline(lines, overview)),
         charts=draw_charts(lines, overview),
         samples="\n".join(f"<pre>{escape(sample)}</pre>" for sample in samples),
-        description=escape("\n".join(overview["account"])),
+        description=escape("\n".join(overview["account"]) if overview else "The run has no sound overview.json."),
         config=escape(config_yaml),
     )
 
 
-def _headline(lines: list[MetricsLine], overview: dict[str, Any]) -> str:
+def _headline(lines: list[MetricsLine], overview: dict[str, Any] | None) -> str:
     step = max((line["step"] for line in lines), default=0)
-    sentences = [f"Step {step:,} of {overview['steps']:,}, {overview['parameters']:,} parameters."]
+    run_size = f" of {overview['steps']:,}, {overview['parameters']:,} parameters" if overview else ""
+    sentences = [f"Step {step:,}{run_size}."]
     latest_by_split = {line["split"]: line for line in lines if line["split"] != "train"}
     for split, line in latest_by_split.items():
-        accuracy = f" and accuracy {line['accuracy']:.1%}" if "accuracy" in line else ""
-        sentences.append(f"At step {line['step']:,}, {split} loss {line['loss']:.4f}{accuracy}.")
+        loss = "no score" if line["loss"] is None else f"loss {line['loss']:.4f}"
+        accuracy = "" if line.get("accuracy") is None else f" and accuracy {line['accuracy']:.1%}"
+        sentences.append(f"At step {line['step']:,}, {split} {loss}{accuracy}.")
     return " ".join(sentences)

@@ -36,8 +36,8 @@ class TensorBoardTracker:
         self._append_event(file_version="brain.Event:2")
         self._append_event(step=resumed_step + 1, session_log={"status": "START"})
 
-    def log(self, step: int, split: str, metrics: Mapping[str, float]) -> None:
-        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
+    def log(self, step: int, split: str, metrics: Mapping[str, float | None]) -> None:
+        finite = {name: value for name, value in metrics.items() if value is not None and math.isfinite(value)}
         values = [{"tag": f"{split}/{name}", "simple_value": value} for name, value in finite.items()]
         self._append_event(step=step, summary={"value": values})
         if time.monotonic() - self._flushed_at > _UPLOAD_SECONDS:

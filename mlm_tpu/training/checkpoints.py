@@ -50,7 +50,7 @@ class _LiteralPath(epath.gpath.PosixGPath):
     def of(cls, path: storage.Location) -> Self:
         return cls(str(path))
 
-    def glob(self, pattern: str) -> Iterator[Self]:  # type: ignore[override]
+    def glob(self, pattern: str) -> Iterator[Self]:
         for match in epath.Path(glob.escape(str(self))).glob(pattern):
             yield type(self)(str(match))
 

@@ -10,14 +10,16 @@ from mlm_tpu import console
 from mlm_tpu.batching.loader import Arrays, Loader
 from mlm_tpu.distributed.mesh import Placement
 from mlm_tpu.models.network import Weights
-from mlm_tpu.models.objective import Objective
+from mlm_tpu.models.objective import Objective, Scores
 from mlm_tpu.training.compiling import CompiledStep
 from mlm_tpu.training.feeding import device_batches
+
+NO_TARGETS_REMEDY = "See what is masked with `mlm-tpu inspect`, and check the tokenizer and objective.collate."
 
 
 @dataclass(frozen=True)
 class EvalResult:
-    scores: dict[str, float]  # For a split of several sources, it has "loss/NAME" for each.
+    scores: Scores  # For a split of several sources, it has "loss/NAME" for each.
     first_predictions: np.ndarray  # [rows, targets], for the evaluator's first batch
 
 
@@ -53,6 +55,8 @@ class Evaluator:
 
         assert first_predictions is not None, "a split has a batch"
         scores = self.objective.scores(totals)
+        if scores["loss"] is None:
+            console.warn(f"The {self.split} split has no targets, so it has no score. {NO_TARGETS_REMEDY}")
         return EvalResult(scores | source_losses if self.has_several_sources else scores, first_predictions)
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
@@ -15,9 +15,10 @@ from mlm_tpu.distributed import cluster
 from mlm_tpu.distributed.preemption import StopRequest
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.network import Weights
-from mlm_tpu.models.objective import Metric
+from mlm_tpu.models.objective import Metric, Scores
 from mlm_tpu.tracking.tracker import Tracker
 from mlm_tpu.training.checkpoints import Checkpoints
+from mlm_tpu.training.evaluation import NO_TARGETS_REMEDY
 from mlm_tpu.training.feeding import DeviceBatch
 from mlm_tpu.training.speed import Speedometer
 from mlm_tpu.training.state import TrainProgress, TrainState
@@ -31,7 +32,7 @@ StepFn = Callable[[TrainState, DeviceBatch], tuple[TrainState, StepMetrics]]
 
 
 class Validation(NamedTuple):
-    score: Callable[[Weights], Mapping[str, float]]
+    score: Callable[[Weights], Scores]
     best_metric: Metric
 
 
@@ -73,7 +74,7 @@ def train_loop(
             # Log.
             if is_last_step or step % settings.log_every == 0:
                 progress = _check_health(state, progress, checkpoints)
-                metrics = jax.tree.map(float, jax.device_get(step_metrics)) | speedometer.read()
+                metrics = _fetch_metrics(step_metrics, step) | speedometer.read()
                 metrics |= {"tokens": progress.tokens, "skipped_steps": progress.skipped_steps}
                 tracker.log(step, "train", metrics)
 
@@ -82,9 +83,7 @@ def train_loop(
                 progress = _check_health(state, progress, checkpoints)
                 with speedometer.paused():
                     scores = validation.score(state.weights)
-                if not math.isfinite(scores["loss"]):
-                    _give_up("The validation loss is not finite", step)
-                progress = progress.after_validation(validation.best_metric.cost(scores), settings.keep_best)
+                progress = _rank_step(progress, scores, validation.best_metric, settings.keep_best)
                 tracker.log(step, "validation", scores)
 
             # Save, and perhaps stop.
@@ -104,6 +103,23 @@ def train_loop(
     if is_preempted:
         stop_request.stop(f"Stopped at step {progress.step:,}, which is saved.")
     return state, progress
+
+
+def _fetch_metrics(step_metrics: StepMetrics, step: int) -> Scores:
+    metrics: Scores = {name: value.item() for name, value in jax.device_get(step_metrics).items()}
+    if not metrics["targets"]:
+        console.warn(f"Step {step:,} has no targets, so it has no loss. {NO_TARGETS_REMEDY}")
+        metrics["loss"] = None
+    return metrics
+
+
+def _rank_step(progress: TrainProgress, scores: Scores, metric: Metric, keep_best: int) -> TrainProgress:
+    """Rank this step among the best. One without a score is not ranked, and does not count for early stopping."""
+    loss = scores["loss"]
+    if loss is not None and not math.isfinite(loss):
+        _give_up("The validation loss is not finite", progress.step)
+    score = scores[metric.name]
+    return progress if score is None else progress.after_validation(metric.cost(score), keep_best)
 
 
 def _check_health(state: TrainState, progress: TrainProgress, checkpoints: Checkpoints) -> TrainProgress:

@@ -1,15 +1,18 @@
 """Learning-rate schedules: a linear warm-up, and then a decay."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
 from mlm_tpu.config.schema import OptimizerConfig
+from mlm_tpu.training.lr_extensions import extension_warmup_steps
 
 _WSD_DECAY_SHARE = 0.2
 
 
-def learning_rate_schedule(settings: OptimizerConfig) -> optax.Schedule:
+def learning_rate_schedule(settings: OptimizerConfig, extensions: Sequence[range] = ()) -> optax.Schedule:
     """From the number of steps done to the next step's learning rate. Neither the first nor the last has 0."""
     warmup_steps = settings.warmup_steps or 0
     decay_steps = max((settings.decay_steps or 0) - warmup_steps, 1)
@@ -17,11 +20,32 @@ def learning_rate_schedule(settings: OptimizerConfig) -> optax.Schedule:
     def warmup(steps_done: ArrayLike) -> ArrayLike:
         return settings.lr * (steps_done + 1) / max(warmup_steps, 1)
 
+    first = optax.join_schedules([warmup, _decay(settings, warmup_steps, decay_steps)], [warmup_steps])
+    later = [_extension(settings, extension) for extension in extensions]
+    return optax.join_schedules([first, *later], [extension.start for extension in extensions])
+
+
+def _extension(settings: OptimizerConfig, extension: range) -> optax.Schedule:
+    """Its steps count from its start. The peak comes after the warm-up, so even a warm-up of one step is below it."""
+    warmup_steps = extension_warmup_steps(extension)
+    decay_steps = max(len(extension) - warmup_steps, 1)
+
+    def warmup(steps_done: ArrayLike) -> ArrayLike:
+        return settings.lr * (steps_done + 1) / (warmup_steps + 1)
+
     return optax.join_schedules([warmup, _decay(settings, warmup_steps, decay_steps)], [warmup_steps])
 
 
 def _decay(settings: OptimizerConfig, warmup_steps: int, steps: int) -> optax.Schedule:
     """Its steps count from the end of the warm-up."""
+    curve = _decay_curve(settings, warmup_steps, steps)
+    if not settings.schedule_has_an_end:
+        return curve
+    # Rounding can take a curve just past its end: below 0, or for a fractional power to NaN.
+    return optax.join_schedules([curve, optax.constant_schedule(settings.end_lr)], [steps])
+
+
+def _decay_curve(settings: OptimizerConfig, warmup_steps: int, steps: int) -> optax.Schedule:
     peak = settings.lr
     end = settings.end_lr
     match settings.schedule:

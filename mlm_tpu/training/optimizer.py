@@ -3,7 +3,7 @@
 LAMB, Adafactor and Muon take norms of whole weights. Over a stacked array those would mix the layers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -19,9 +19,9 @@ _ADAM_RMS = 0.2  # Muon's updates are scaled to the usual size of Adam's, so tha
 
 
 class Optimizer:
-    def __init__(self, settings: OptimizerConfig) -> None:
+    def __init__(self, settings: OptimizerConfig, lr_extensions: Sequence[range] = ()) -> None:
         self._settings = settings
-        self.schedule = learning_rate_schedule(settings)
+        self.schedule = learning_rate_schedule(settings, lr_extensions)
 
     def init(self, weights: Weights) -> OptState:
         opt_state = {}

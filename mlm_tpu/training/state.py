@@ -52,3 +52,9 @@ class TrainProgress:
 
     def should_stop_early(self, patience: int | None) -> bool:
         return patience is not None and self.evaluations_since_best >= patience
+
+    def step_to_export(self, patience: int | None) -> int:
+        """The best step after early stopping, and else this one."""
+        if self.best_step and self.should_stop_early(patience):
+            return self.best_step
+        return self.step

@@ -11,13 +11,14 @@ import optax
 from mlm_tpu.models import prng
 from mlm_tpu.models.dropout import NO_DROPOUT, Dropout, DropoutRates
 from mlm_tpu.models.network import Network, Weights
-from mlm_tpu.models.objective import Batch, Sums
+from mlm_tpu.models.objective import Batch, Objective, Sums
 from mlm_tpu.training.gradient_accumulation import sum_over_microbatches
 from mlm_tpu.training.optimizer import Optimizer
 from mlm_tpu.training.state import TrainState
 
 StepMetrics = dict[str, jax.Array]
 GradientFn = Callable[[Weights, Batch, jax.Array], tuple[jax.Array, Weights]]
+CountFn = Callable[[Batch], jax.Array]
 TrainStep = Callable[[TrainState, Batch], tuple[TrainState, StepMetrics]]
 EvalStep = Callable[[Weights, Batch], tuple[Sums, jax.Array]]
 
@@ -61,7 +62,13 @@ def make_gradient_fn(
     return loss_and_gradients
 
 
-def make_train_step(gradient_fn: GradientFn, optimizer: Optimizer, seed: int) -> TrainStep:
+def make_count_fn(objective: Objective, pmap_axis: str | None = None) -> CountFn:
+    """A function of a batch, which counts the targets of the objective's first loss term on all devices."""
+    count = objective.loss_terms[0].count
+    return lambda batch: jax.lax.psum(count(batch), pmap_axis) if pmap_axis else count(batch)
+
+
+def make_train_step(gradient_fn: GradientFn, count_fn: CountFn, optimizer: Optimizer, seed: int) -> TrainStep:
     def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, StepMetrics]:
         loss, gradients = gradient_fn(state.weights, batch, _key_for_step(seed, state.step + 1))
         learning_rate = jnp.asarray(optimizer.schedule(state.step))
@@ -78,7 +85,7 @@ def make_train_step(gradient_fn: GradientFn, optimizer: Optimizer, seed: int) ->
             skipped_steps=state.skipped_steps + ~is_finite,
             skipped_in_a_row=jnp.where(is_finite, 0, state.skipped_in_a_row + 1),
         )
-        return new_state, {"loss": loss, "lr": learning_rate, "grad_norm": grad_norm}
+        return new_state, {"loss": loss, "lr": learning_rate, "grad_norm": grad_norm, "targets": count_fn(batch)}
 
     return train_step
 

@@ -27,7 +27,7 @@ from mlm_tpu.training.evaluation import Evaluator, loaders_by_source
 from mlm_tpu.training.optimizer import Optimizer
 from mlm_tpu.training.pmap import PMAP_AXIS, pmap_train_step
 from mlm_tpu.training.state import TrainState
-from mlm_tpu.training.step import initial_state, make_eval_step, make_gradient_fn, make_train_step
+from mlm_tpu.training.step import initial_state, make_count_fn, make_eval_step, make_gradient_fn, make_train_step
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,18 @@ class Trainer:
 
 
 def build_trainer(
-    spec: ModelSpec, objective: Objective, config: Config, devices: Sequence[Any], memory_limit: int
+    spec: ModelSpec,
+    objective: Objective,
+    config: Config,
+    devices: Sequence[Any],
+    memory_limit: int,
+    lr_extensions: Sequence[range] = (),
 ) -> Trainer:
     """Nothing is put on the devices yet, so they may be ones that are only described."""
     require_divisible(spec, config.mesh)
     placement = Placement(create_mesh(devices, config.mesh))
     network = Network(spec, choose_compute(config.model, config.train.precision, placement), objective)
-    optimizer = Optimizer(config.optimizer)
+    optimizer = Optimizer(config.optimizer, lr_extensions)
     state_shapes = jax.eval_shape(partial(initial_state, network, optimizer, config.seed))
     return Trainer(
         network=network,
@@ -83,11 +88,12 @@ def train_step_compiler(trainer: Trainer) -> StepCompiler:
     placement = trainer.placement
     if trainer.pmap:
         gradient_fn = make_gradient_fn(network, trainer.dropout_rates, pmap_axis=PMAP_AXIS)
-        step = pmap_train_step(make_train_step(gradient_fn, trainer.optimizer, trainer.seed), placement)
+        count_fn = make_count_fn(network.objective, PMAP_AXIS)
+        step = pmap_train_step(make_train_step(gradient_fn, count_fn, trainer.optimizer, trainer.seed), placement)
     else:
         gradient_fn = make_gradient_fn(network, trainer.dropout_rates, row_shards=placement.row_shards)
         step = jax.jit(
-            make_train_step(gradient_fn, trainer.optimizer, trainer.seed),
+            make_train_step(gradient_fn, make_count_fn(network.objective), trainer.optimizer, trainer.seed),
             out_shardings=(_state_shardings(trainer), placement.replicated),
             donate_argnums=0,
         )

@@ -32,7 +32,7 @@ def stopped(whole, tmp_path):
 
 
 def test_a_non_finite_step_is_skipped_and_a_run_of_them_stops_training(corpus, tmp_path, monkeypatch):
-    def make_overflowing_step(gradient_fn, optimizer, seed):
+    def make_overflowing_step(gradient_fn, *others):
         def train_step(state, batch):
             """Steps 3 and 9 onwards meet an overflow."""
             factor = jnp.where((state.step == 2) | (state.step >= 8), jnp.nan, 1)
@@ -40,7 +40,7 @@ def test_a_non_finite_step_is_skipped_and_a_run_of_them_stops_training(corpus, t
             def overflowing(*arguments):
                 return jax.tree.map(lambda array: array * factor, gradient_fn(*arguments))
 
-            return make_train_step(overflowing, optimizer, seed)(state, batch)
+            return make_train_step(overflowing, *others)(state, batch)
 
         return train_step
 

@@ -8,7 +8,7 @@ from mlm_tpu.models.dropout import Dropout, DropoutRates
 from mlm_tpu.models.network import Network
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.training.optimizer import Optimizer
-from mlm_tpu.training.step import initial_state, make_gradient_fn, make_train_step
+from mlm_tpu.training.step import initial_state, make_count_fn, make_gradient_fn, make_train_step
 from tests.support import assert_close, loader_of, sentences
 
 
@@ -19,7 +19,8 @@ def network_for(arch, tokenizer):
 
 def step_and_state(network, dropout=0.0):
     optimizer = Optimizer(OptimizerConfig(name="adamw"))
-    step = make_train_step(make_gradient_fn(network, DropoutRates(hidden=dropout)), optimizer, seed=0)
+    gradient_fn = make_gradient_fn(network, DropoutRates(hidden=dropout))
+    step = make_train_step(gradient_fn, make_count_fn(network.objective), optimizer, seed=0)
     return jax.jit(step), jax.jit(lambda: initial_state(network, optimizer, seed=0))()
 
 
@@ -48,7 +49,7 @@ def test_one_token_records_and_batches_without_a_target_stay_finite(arch, tokeni
     assert 0 < metrics["loss"] < 20
     assert 0 < metrics["grad_norm"] < np.inf
     state, metrics = step(state, in_microbatches(loader.empty_batch(loader.planner.buckets[0]), 1))
-    assert metrics["loss"] == metrics["grad_norm"] == 0
+    assert metrics["loss"] == metrics["grad_norm"] == metrics["targets"] == 0
     assert all(np.isfinite(weight).all() for weight in state.weights.values())
 
 

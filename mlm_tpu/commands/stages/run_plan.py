@@ -1,7 +1,7 @@
 """From a run's inputs to its plan: the task, the model's spec, the dataset, the batches and the number of steps."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.commands.stages.dataset import Dataset, prepare_dataset
@@ -11,9 +11,13 @@ from mlm_tpu.commands.stages.model import new_model_spec
 from mlm_tpu.commands.stages.task import make_task
 from mlm_tpu.config.resolving import resolve_lr_schedule
 from mlm_tpu.config.schema import Config, TrainConfig
+from mlm_tpu.config.values import MAX_COUNT
+from mlm_tpu.errors import UserError
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.manifest import Manifest, versions_for
 from mlm_tpu.tasks.rounding import as_fraction
+from mlm_tpu.training.checkpoint_steps import complete_steps
+from mlm_tpu.training.lr_extensions import plan_extensions
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class RunPlan:
 
     @property
     def config(self) -> Config:
+        """Unlike the inputs' config, it has the lengths of the learning-rate schedule."""
         return self.manifest.config
 
     @property
@@ -46,10 +51,10 @@ def plan_run(inputs: RunInputs) -> RunPlan:
     dataset = prepare_dataset(config.data, inputs.sources, inputs.tokenizer, versions.token_store)
     loader = make_loader(inputs, task, dataset.train)
     steps = _count_steps(config.train, loader.planner.steps_per_epoch)
-    config = resolve_lr_schedule(config, steps, resumed.config.optimizer if resumed else None)
+    config, lr_extensions = _plan_learning_rate(inputs, steps)
 
-    manifest = Manifest(versions, config, inputs.fingerprints, spec, loader.planner.buckets)
-    return RunPlan(replace(inputs, config=config), dataset, loader, steps, manifest)
+    manifest = Manifest(versions, config, inputs.fingerprints, spec, loader.planner.buckets, lr_extensions)
+    return RunPlan(inputs, dataset, loader, steps, manifest)
 
 
 def model_spec(inputs: RunInputs) -> ModelSpec:
@@ -63,12 +68,27 @@ def write_manifest_and_tokenizer(plan: RunPlan) -> None:
     """Store the manifest and the config in the run's folder, and a new run's tokenizer."""
     inputs = plan.inputs
     inputs.folder.write_manifest(plan.manifest)
+    inputs.folder.write_config(inputs.config)  # A new run from this file gets a schedule of its own length.
     if not inputs.resumed:
         inputs.tokenizer.save(inputs.folder.tokenizer)
+
+
+def _plan_learning_rate(inputs: RunInputs, steps: int) -> tuple[Config, tuple[range, ...]]:
+    """The config with its schedule's lengths, and the extensions. Only a checkpoint ties a run to its schedule."""
+    resumed = inputs.resumed
+    steps_done = max(complete_steps(inputs.folder.checkpoints), default=0) if resumed else 0
+    if resumed and steps_done:
+        config = resolve_lr_schedule(inputs.config, steps, resumed.config.optimizer)
+        return config, plan_extensions(config.optimizer, steps, steps_done, resumed.lr_extensions)
+    config = resolve_lr_schedule(inputs.config, steps, earlier=None)
+    return config, plan_extensions(config.optimizer, steps)
 
 
 def _count_steps(settings: TrainConfig, steps_per_epoch: int) -> int:
     if settings.steps:
         return settings.steps
     assert settings.epochs, "the config is resolved"
-    return max(math.ceil(as_fraction(settings.epochs) * steps_per_epoch), 1)
+    steps = max(math.ceil(as_fraction(settings.epochs) * steps_per_epoch), 1)
+    if steps > MAX_COUNT:
+        raise UserError(f"train.epochs comes to {steps:,} steps, and the limit is {MAX_COUNT:,}.\nLower it.")
+    return steps

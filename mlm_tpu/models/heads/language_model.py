@@ -13,7 +13,7 @@ from mlm_tpu.models.encoder import Encoder
 from mlm_tpu.models.encoder_decoder import EncoderDecoder
 from mlm_tpu.models.heads.cross_entropy import VocabProjection, count_chunks, cross_entropy, cross_entropy_and_argmax
 from mlm_tpu.models.layers import ACTIVATIONS, LayerFactory
-from mlm_tpu.models.objective import Batch, LossTerm, Metric, Model, Sums
+from mlm_tpu.models.objective import Batch, LossTerm, Metric, Model, Scores, Sums
 from mlm_tpu.tasks.task import IGNORED
 
 _MAX_LOG_PERPLEXITY = 700  # A larger one would overflow.
@@ -76,14 +76,16 @@ class TokenPrediction:
         loss, predictions = cross_entropy_and_argmax(states, projection, labels, count_chunks(labels, row_shards))
         return {"loss": loss, "correct": (predictions == labels).sum(), "targets": _count_targets(batch)}, predictions
 
-    def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
-        divisor = max(totals["targets"], 1)
-        loss = totals["loss"] / divisor
+    def scores(self, totals: Mapping[str, float]) -> Scores:
+        targets = int(totals["targets"])
+        if not targets:
+            return {"loss": None, "accuracy": None, "perplexity": None, "targets": 0}
+        loss = totals["loss"] / targets
         return {
             "loss": loss,
-            "accuracy": totals["correct"] / divisor,
+            "accuracy": totals["correct"] / targets,
             "perplexity": math.exp(min(loss, _MAX_LOG_PERPLEXITY)),
-            "targets": int(totals["targets"]),
+            "targets": targets,
         }
 
 
