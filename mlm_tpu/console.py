@@ -11,6 +11,8 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
+from mlm_tpu.redaction import redact
+
 _TERMINAL_REFRESH_SECONDS = 0.2
 _NOTEBOOK_REFRESH_SECONDS = 1.0
 _LOG_REFRESH_SECONDS = 30.0
@@ -41,13 +43,13 @@ def on_stdout() -> Iterator[None]:
 
 def say(text: str) -> None:
     """Print a message."""
-    _console.print(text)
+    _console.print(redact(text))
 
 
 def warn(text: str) -> None:
     """Print a warning. It goes to standard error, unless the messages go to a terminal."""
     destination = _console if _console.is_terminal else _stderr
-    destination.print(f"Warning: {text}", style="yellow")
+    destination.print(f"Warning: {redact(text)}", style="yellow")
 
 
 def printable(text: str) -> str:
@@ -87,7 +89,7 @@ class _Display(NamedTuple):
 @contextmanager
 def progress_bar(title: str, total: int | None = None, done: int = 0) -> Iterator[ProgressBar]:
     """Show a progress bar while the block runs."""
-    bar = ProgressBar(title, total, done)
+    bar = ProgressBar(redact(title), total, done)
     with _open_display(bar) as display, _refresh_in_background(display):
         yield bar
 

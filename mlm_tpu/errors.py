@@ -2,9 +2,14 @@
 
 from collections.abc import Collection
 
+from mlm_tpu.redaction import redact
+
 
 class UserError(Exception):
     """A mistake in the config, the data or the surroundings. The message names the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
 
 
 class Interrupted(Exception):
@@ -20,7 +25,7 @@ def explain(error: UserError | OSError) -> str:
 def first_line(error: BaseException) -> str:
     """The gist of another library's error, to quote in one of ours."""
     lines = str(error).strip().splitlines()
-    return lines[0][:300] if lines else type(error).__name__
+    return redact(lines[0])[:300] if lines else type(error).__name__
 
 
 def require_format(found: object, supported: Collection[int], what: object) -> None:

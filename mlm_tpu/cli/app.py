@@ -14,6 +14,7 @@ from mlm_tpu.cli.arguments import AsJson, ConfigName, Overrides, SliceName
 from mlm_tpu.config.loading import load_config
 from mlm_tpu.config.presets import PRESETS, preset_text
 from mlm_tpu.errors import Interrupted, UserError, explain
+from mlm_tpu.redaction import redact
 
 # Exit statuses
 BUG = 1
@@ -65,7 +66,7 @@ def inspect(
     from mlm_tpu.commands import inspect
 
     loaded = load_config(config, overrides or ())
-    lines = map(json.dumps, inspect.records(loaded)) if records else inspect.examples(loaded, count)
+    lines = map(json.dumps, inspect.records(loaded)) if records else inspect.examples(loaded, min(count, sys.maxsize))
     for line in lines:
         print(line)
 
@@ -143,6 +144,11 @@ def main() -> None:
         app(prog_name="mlm-tpu")
     except (UserError, OSError) as error:
         _fail(f"Error: {explain(error)}", MISTAKE)
+    except MemoryError:
+        _fail(
+            "Error: This machine ran out of memory.\nLower batch.tokens or the model's size, or use a larger one.",
+            MISTAKE,
+        )
     except Interrupted as error:
         _fail(f"{error} Run the same command to resume.", RUN_AGAIN)
     except SystemExit as ended:
@@ -160,7 +166,7 @@ def _report_unraisable(failure: Any) -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(redact(message), file=sys.stderr, flush=True)
     if "jax" in sys.modules:  # Without it there are no other hosts, and importing it takes seconds.
         from mlm_tpu.distributed import cluster
 

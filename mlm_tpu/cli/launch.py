@@ -11,6 +11,9 @@ from mlm_tpu.cli.arguments import ConfigName, Overrides, SliceName
 from mlm_tpu.config.loading import load_config
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError
+from mlm_tpu.redaction import HIDDEN, redact
+
+_MAX_LOCAL_PROCESSES = 256
 
 commands = typer.Typer()
 
@@ -28,7 +31,9 @@ def launch(
     status: Annotated[bool, typer.Option("--status", help="Show the state of the slice and the run.")] = False,
     logs: Annotated[bool, typer.Option("--logs", help="Print the first worker's log.")] = False,
     stop: Annotated[bool, typer.Option("--stop", help="Save a checkpoint, and delete the slice.")] = False,
-    local: Annotated[int | None, typer.Option(min=1, metavar="N", help="Run N processes on this machine.")] = None,
+    local: Annotated[
+        int | None, typer.Option(min=1, max=_MAX_LOCAL_PROCESSES, metavar="N", help="Run N processes on this machine.")
+    ] = None,
 ) -> None:
     """Train on a TPU slice, or attach to the run that is there."""
     flag_overrides = _as_overrides(tpu=tpu, zone=zone, project=project, spot=spot, keep=keep)
@@ -58,11 +63,17 @@ def _launch_locally(train_arguments: list[str], processes: int, *, dry_run: bool
     from mlm_tpu.tpu import local
 
     if dry_run:
-        for command in local.commands(train_arguments, processes, local.free_address()):
+        for command in local.commands(list(map(_without_secrets, train_arguments)), processes, local.free_address()):
             print(shlex.join(command))
         return
     exit_status = local.train(train_arguments, processes)
     raise typer.Exit(exit_status)
+
+
+def _without_secrets(argument: str) -> str:
+    name = argument.partition("=")[0].strip()
+    may_set_variables = "=" in argument and name in ("launch", "launch.env")
+    return f"{name}={HIDDEN}" if may_set_variables else redact(argument)
 
 
 def _launch_on_slice(config: Config, action: str, *, dry_run: bool) -> None:

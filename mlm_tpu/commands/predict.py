@@ -14,6 +14,7 @@ from mlm_tpu.cache import Cache
 from mlm_tpu.commands.stages.sources import find_corpora
 from mlm_tpu.config.loading import load_config
 from mlm_tpu.config.sources import ReadingOptions
+from mlm_tpu.config.yaml_nodes import quote_key
 from mlm_tpu.distributed import devices
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.converting import from_hf
@@ -54,8 +55,9 @@ def load_model(model: str | os.PathLike[str]) -> LoadedModel:
 def read_records(file: str, overrides: Sequence[str]) -> tuple[list[str], list[str]]:
     """The id and the text of every record, empty ones too. An id is FASTA's, or else the record's line or row."""
     for override in overrides:
-        if override.partition("=")[0] not in _READING_KEYS:
-            raise UserError(f"{override} has no effect here.\nSet only: {', '.join(_READING_KEYS)}.")
+        key = override.partition("=")[0]
+        if key not in _READING_KEYS:
+            raise UserError(f"{quote_key(key)} has no effect here.\nSet only: {', '.join(_READING_KEYS)}.")
     # Any preset would serve: only its reading options count, and those are the defaults.
     settings = load_config("demo", [*overrides, f"data.train={json.dumps(file, ensure_ascii=False)}"]).data
     [corpus] = find_corpora(settings, "train", key="FILE")

@@ -7,6 +7,7 @@ import numpy as np
 from mlm_tpu import storage
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.errors import UserError
+from mlm_tpu.redaction import redact
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.side_files import read_overview, read_samples
 from mlm_tpu.tracking.jsonl import read_metrics
@@ -36,6 +37,6 @@ def write_report(folder: RunFolder) -> None:
         lines=read_metrics(folder.metrics),
         overview=read_overview(folder),
         samples=read_samples(folder) or ["There are none."],
-        config_yaml=config_yaml,
+        config_yaml=redact(config_yaml),  # An earlier release may have stored a URL's password.
     )
     storage.write_text(folder.report, page)

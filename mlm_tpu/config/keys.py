@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from mlm_tpu.config.marks import Mark, NoEffect, OnResume
+from mlm_tpu.config.marks import Limit, Mark, NoEffect, OnResume
 from mlm_tpu.config.schema import KEYS, SECTIONS, Config, nest
+from mlm_tpu.redaction import redact
 
 
 class IneffectiveKey(NamedTuple):
@@ -29,6 +30,10 @@ def on_resume(key: str) -> OnResume:
     return next(mark for mark in _marks(key) if isinstance(mark, OnResume))
 
 
+def limit(key: str) -> int | None:
+    return next((mark.most for mark in _marks(key) if isinstance(mark, Limit)), None)
+
+
 def ineffective_keys(config: Config) -> Iterator[IneffectiveKey]:
     """The keys that have no effect, given the values of the others."""
     values = config.flat()
@@ -42,7 +47,7 @@ def stored_values(config: Config) -> dict[str, Any]:
     """What a run stores of its config: every dotted key that has an effect, defaults included."""
     ineffective = {item.key for item in ineffective_keys(config)}
     return {
-        key: value
+        key: _without_credentials(value) if has_mark(key, Mark.HOLDS_URLS) else value
         for key, value in config.flat().items()
         if key not in ineffective and not has_mark(key, Mark.NOT_STORED)
     }
@@ -66,6 +71,12 @@ def map_hooks(key: str, value: Any, function: Callable[[str, str], str]) -> Any:
     if value and has_mark(key, Mark.HOOK):
         return function(key, value)
     return value
+
+
+def _without_credentials(value: Any) -> Any:
+    if isinstance(value, list):
+        return [redact(item) for item in value]
+    return value and redact(value)
 
 
 def _marks(key: str) -> list[Any]:

@@ -4,13 +4,19 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from mlm_tpu.config.keys import has_mark, ineffective_keys, map_hooks
 from mlm_tpu.config.marks import Mark
 from mlm_tpu.config.parsing import Setting, Settings, parse_file, parse_override
 from mlm_tpu.config.presets import PRESETS
-from mlm_tpu.config.schema import Config
+from mlm_tpu.config.schema import SECTIONS, Config
 from mlm_tpu.config.validation import validate
+from mlm_tpu.config.values import Size
+from mlm_tpu.config.yaml_nodes import quote_key
 from mlm_tpu.errors import UserError
+
+MAX_EXTENDED_FILES = 32
 
 
 def load_config(config: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Config:
@@ -45,10 +51,15 @@ def load_config(config: str | os.PathLike[str], overrides: Iterable[str] = ()) -
 
 def _find_config(name: str, folder: Path, besides: Path | None = None) -> Path:
     path = folder / os.path.expanduser(name)
-    if path.exists() and not path.is_dir() and path != besides:
+    if os.path.exists(path) and not path.is_dir() and path != besides:
         return path
     if name in PRESETS:
         return PRESETS[name]
+    key, equals, _ = name.partition("=")
+    if equals and key.partition(".")[0] in SECTIONS:
+        raise UserError(
+            f"The override {quote_key(key)} stands where the config belongs.\nPut a file or a preset first."
+        )
     raise UserError(f"{path} is neither a config file nor a preset.\nCheck the path, or use: {', '.join(PRESETS)}.")
 
 
@@ -61,6 +72,8 @@ def _file_layers(path: Path, extended_by: tuple[Path, ...]) -> list[Settings]:
     """The layers of the files that this one extends, and then its own."""
     if path.resolve() in extended_by:
         raise UserError(f"{path} extends itself, through `extends`.\nRemove `extends` from one file of the cycle.")
+    if len(extended_by) > MAX_EXTENDED_FILES:
+        raise UserError(f"{extended_by[0]} extends more than {MAX_EXTENDED_FILES} files in a row.\nMerge some of them.")
     layer = _with_hook_paths(parse_file(path), [path.parent, Path()])
     extends = layer.pop("extends", None)
     if extends is None or extends.value is None:
@@ -87,7 +100,7 @@ def _absolute_hook(reference: str, folders: list[Path]) -> str:
     relative_path = os.path.expanduser(module) if names_a_file else module.replace(".", "/") + ".py"
     for folder in folders:
         file = folder / relative_path
-        if file.is_file():
+        if os.path.isfile(file):  # Unlike pathlib's, it takes any text.
             is_in_a_package = not names_a_file and (file.parent / "__init__.py").exists()
             return reference if is_in_a_package else f"{file.resolve()}:{function}"
     return reference
@@ -112,7 +125,8 @@ def _is_set(settings: Settings, key: str) -> bool:
 
 
 def _max_length_from_buckets(buckets: Setting) -> Settings:
-    lengths = buckets.value
-    if isinstance(lengths, list) and lengths and all(str(length).isdecimal() for length in lengths):
-        return {"batch.max_length": Setting(max(map(int, lengths)), buckets.place)}
-    return {}
+    try:
+        lengths = TypeAdapter(list[Size]).validate_python(buckets.value)
+    except ValidationError:  # `auto`, or a mistake that the schema explains
+        return {}
+    return {"batch.max_length": Setting(max(lengths), buckets.place)} if lengths else {}

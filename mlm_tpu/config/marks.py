@@ -28,7 +28,17 @@ class Mark(Enum):
     HOOK = auto()  # names a user's function, whose file is looked for beside the config and sent to the workers
     PER_HOST = auto()  # may differ between the hosts of one run
     NOT_STORED = auto()  # left out of a run's folder
+    SECRET = auto()  # no message quotes its value
+    HOLDS_URLS = auto()  # stored without their credentials
+    VERBATIM = auto()  # any text, so an override keeps its spaces and its brackets
     FROM_LOADED_MODEL = auto()  # model.init_from decides it, and overrules a value that was inherited
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The largest number, or the longest list, that a user may give. It is far above any real use."""
+
+    most: int
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
-"""YAML files and `key=value` overrides as dotted keys, each with the place where it was set.
-
-Scalars stay text, and the schema converts them. YAML's own typing would make `1e-4` a string and `007` a number.
-"""
+"""YAML files and `key=value` overrides as dotted keys, each with the place where it was set."""
 
 import difflib
+import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,105 +10,149 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from mlm_tpu.config.keys import has_mark
+from mlm_tpu.config.marks import Mark
 from mlm_tpu.config.schema import KEYS, SECTIONS
+from mlm_tpu.config.yaml_nodes import MAX_CHARACTERS, NULL_TAG, YamlRefusal, compose, quote_key, to_python
 from mlm_tpu.errors import UserError
 
-_NULL_TAG = "tag:yaml.org,2002:null"
-_MAX_DEPTH = 2  # a list of paths, in a source, in a list
+VARIABLES_REMEDY = 'Write it as a mapping, "{NAME: value, OTHER: value}", with a space after each colon.'
 
 
 class Setting(NamedTuple):
     value: Any
-    place: str  # such as "my.yaml, line 3"
+    place: str  # such as "my.yaml, line 3". It quotes no value, since that may be a secret.
 
 
 Settings = dict[str, Setting]  # by dotted key
 
 
 def parse_file(path: Path) -> Settings:
-    root = _read_yaml(path)
+    text = _read_text(path)
+    try:
+        return _file_settings(path, compose(text))
+    except YamlRefusal as refusal:
+        raise UserError(f"{path}, line {refusal.line}: {refusal}") from None
+    except yaml.MarkedYAMLError as error:
+        raise UserError(_explain_syntax(path, text, error)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise UserError(
+            f"{path}, line {line}: it has the control character U+{error.character:04X}.\nRemove it."
+        ) from None
+
+
+def parse_override(override: str) -> Settings:
+    typed_name, equals, text = override.partition("=")
+    name = typed_name.strip()
+    if not equals or not name:
+        raise UserError(
+            f"'{quote_key(override)}' is not an override.\nWrite it as key=value, for example train.steps=100."
+        )
+    place = f"In the override {quote_key(name)}"
+    is_spaced_out = typed_name != typed_name.rstrip()  # as in `key = value`
+    keeps_spaces = has_mark(name, Mark.VERBATIM) and not is_spaced_out
+    try:
+        node = _verbatim_node(text) if keeps_spaces else _override_node(text.strip())
+        settings: Settings = {}
+        for key, value, _ in _entries(name, node, line=1):
+            _add(settings, key, Setting(value, place))
+    except YamlRefusal as refusal:
+        raise UserError(f"{place}: {refusal}") from None
+    return settings
+
+
+def _read_text(path: Path) -> str:
+    with path.open("rb") as stream:
+        data = stream.read(MAX_CHARACTERS + 1)
+    if len(data) > MAX_CHARACTERS:
+        raise UserError(
+            f"{path} is larger than a config may be, {MAX_CHARACTERS:,} bytes.\n"
+            "If it is data, name it as data.train=FILE after a config or a preset."
+        )
+    try:
+        return data.decode(json.detect_encoding(data))  # YAML allows the same encodings.
+    except UnicodeError:
+        raise UserError(f"{path} is not text in UTF-8.\nSave the config as UTF-8.") from None
+
+
+def _file_settings(path: Path, root: yaml.Node | None) -> Settings:
     if root is None:
         return {}
     if not isinstance(root, yaml.MappingNode):
         raise UserError(f"{path} is not a config.\nA config holds lines such as `data: {{train: corpus.txt}}`.")
-
     settings: Settings = {}
     for name, node in root.value:
-        for key, value, line in _entries(str(name.value), node, name.start_mark.line + 1):
-            place = f"{path}, line {line}"
-            if key != "extends":
-                _require_known(key, place)
-            if key in settings:
-                raise UserError(f"{place}: {key} is already set at {settings[key].place}.\nKeep one of the two.")
-            settings[key] = Setting(value, place)
+        for key, value, line in _entries(name.value, node, name.start_mark.line + 1):
+            _add(settings, key, Setting(value, f"{path}, line {line}"), also_known="extends")
     return settings
 
 
-def parse_override(override: str) -> Settings:
-    name, equals, text = (part.strip() for part in override.partition("="))
-    if not equals or not name:
-        raise UserError(f"{override!r} is not an override.\nWrite it as key=value, for example train.steps=100.")
-    place = f"In {override}"
-    settings = {key: Setting(value, place) for key, value, _ in _entries(name, _override_node(text), line=1)}
-    for key in settings:
-        _require_known(key, place)
-    return settings
-
-
-def _read_yaml(path: Path) -> yaml.Node | None:
-    try:
-        return yaml.compose(path.read_bytes(), yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(
-            f"{path}, line {line}: this is not valid YAML ({error.problem}).\n"
-            "Indent with spaces, and quote a value that starts with a sign such as * or {."
-        ) from None
-    except yaml.YAMLError:
-        raise UserError(f"{path} is not text in UTF-8.\nSave the config as UTF-8.") from None
+def _explain_syntax(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:
+    mark = error.problem_mark
+    place = f"{path}, line {mark.line + 1 if mark else 1}"
+    rest = text[mark.index :] if mark else ""
+    if rest.startswith("```"):
+        return f"{place}: it has a Markdown fence (```).\nRemove the fences, and keep the YAML between them."
+    if rest.startswith("\t"):
+        return f"{place}: it has a tab, which YAML does not allow here.\nUse spaces."
+    problem = re.sub(r" '[^']{8,}'", "", str(error.problem))  # A long quotation is of a value.
+    return (
+        f"{place}: this is not valid YAML ({problem}).\n"
+        "Check the indentation and the brackets, and quote a value that starts with a sign such as * or {."
+    )
 
 
 def _override_node(text: str) -> yaml.Node:
     """An override's value is plain text, unless it is null, a list, a mapping or in quotes."""
     if text in ("", "null", "~"):
-        return yaml.ScalarNode(_NULL_TAG, text)
+        return yaml.ScalarNode(NULL_TAG, text)
     plain_text = yaml.ScalarNode("text", text)
     if text.startswith(("[", "{", '"', "'")):
         with suppress(yaml.YAMLError):  # Text after all, such as the glob [ab]*.txt.
-            return yaml.compose(text, yaml.SafeLoader) or plain_text
+            return compose(text) or plain_text
     return plain_text
+
+
+def _verbatim_node(text: str) -> yaml.Node:
+    """For a key whose value is any text: as it was typed, unless it is null or in quotes."""
+    if text in ("", "null", "~") or text.lstrip().startswith(('"', "'")):
+        return _override_node(text.strip())
+    return yaml.ScalarNode("text", text)
 
 
 def _entries(name: str, node: yaml.Node, line: int) -> Iterator[tuple[str, Any, int]]:
     """The dotted key, the value and the line of each setting under a top-level name."""
     if name in SECTIONS and isinstance(node, yaml.MappingNode):
         for key, value in node.value:
-            yield f"{name}.{key.value}", _to_python(value), key.start_mark.line + 1
+            yield f"{name}.{key.value}", to_python(value), key.start_mark.line + 1
         return
-    is_empty_section = name in SECTIONS and node.tag == _NULL_TAG
+    is_empty_section = name in SECTIONS and node.tag == NULL_TAG
     if not is_empty_section:
-        yield name, _to_python(node), line
+        yield name, to_python(node), line
 
 
-def _to_python(node: yaml.Node, depth: int = 0) -> Any:
-    if isinstance(node, yaml.ScalarNode):
-        return None if node.tag == _NULL_TAG else node.value
-    if depth > _MAX_DEPTH:  # Also ends an alias that holds itself. The schema refuses it.
-        return {}
-    if isinstance(node, yaml.SequenceNode):
-        # In a list, `null` stays text: it can only be the name of a file or a column.
-        return [item.value if isinstance(item, yaml.ScalarNode) else _to_python(item, depth + 1) for item in node.value]
-    return {str(key.value): _to_python(value, depth + 1) for key, value in node.value}
+def _add(settings: Settings, key: str, setting: Setting, also_known: str | None = None) -> None:
+    place = setting.place
+    if key not in KEYS and key != also_known:
+        raise UserError(f"{place}: {_explain_unknown(key)}")
+    if key in settings:
+        raise UserError(f"{place}: {key} is already set at {settings[key].place}.\nKeep one of the two.")
+    # At once: where a shell has split the mapping at a space, the next override would be the secret.
+    if has_mark(key, Mark.SECRET) and not isinstance(setting.value, dict):
+        raise UserError(f"{place}: {key} is not a mapping.\n{VARIABLES_REMEDY}")
+    settings[key] = setting
 
 
-def _require_known(key: str, place: str) -> None:
-    if key in KEYS:
-        return
+def _explain_unknown(key: str) -> str:
     if key in SECTIONS:
         example = next(known for known in KEYS if known.startswith(f"{key}."))
-        raise UserError(f"{place}: {key} is a section, not a key.\nSet a key inside it, such as {example}.")
-    name = key.rpartition(".")[2]
+        return f"{key} is a section, not a key.\nSet a key inside it, such as {example}."
+    key = quote_key(key)
+    parent, _, name = key.rpartition(".")
+    if has_mark(parent, Mark.SECRET):
+        return f"the variables of {parent} are not keys of their own.\n{VARIABLES_REMEDY}"
     in_other_sections = [known for known in KEYS if known.rpartition(".")[2] == name]
     candidates = in_other_sections or [*KEYS, *SECTIONS, "extends"]
     [nearest] = difflib.get_close_matches(key, candidates, n=1, cutoff=0)
-    raise UserError(f"{place}: unknown key {key}.\nThe nearest known one is {nearest}.")
+    return f"unknown key {key}.\nThe nearest known one is {nearest}."

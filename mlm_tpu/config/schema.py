@@ -1,13 +1,25 @@
 """Every config key, with its type, its default and the marks that say what it means. docs/config.md describes each."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from mlm_tpu.architectures import Arch, TokenizerKind
-from mlm_tpu.config.marks import Mark, NoEffect, OnResume, no_effect_unless_architecture
+from mlm_tpu.config.marks import Limit, Mark, NoEffect, OnResume, no_effect_unless_architecture
 from mlm_tpu.config.sources import DataConfig
-from mlm_tpu.config.values import BelowOne, Count, HookName, NonNegative, Positive, Section, Share, Size, Text
+from mlm_tpu.config.values import (
+    WHOLE_NUMBER,
+    BelowOne,
+    Count,
+    HookName,
+    NonNegative,
+    Positive,
+    Section,
+    Share,
+    Size,
+    Text,
+)
 
 
 def _is_tokenizer_trained(config: "Config") -> bool:
@@ -38,17 +50,21 @@ _ONLY_WITH_DECODER = no_effect_unless_architecture(lambda traits: traits.has_dec
 _ONLY_CONFIGURABLE_FFN = no_effect_unless_architecture(lambda traits: traits.ffn == "configurable")
 _ONLY_LOCAL_ATTENTION = no_effect_unless_architecture(lambda traits: traits.local_attention)
 
+_LAYERS_LIMIT = Limit(2**10)
+_WIDTH_LIMIT = Limit(2**16)
+_LENGTH_LIMIT = Limit(2**18)
+
 
 class TokenizerConfig(Section):
     source: Annotated[Text | None, OnResume.COMPARED_BY_CONTENT, Mark.FROM_LOADED_MODEL] = None
     kind: Annotated[TokenizerKind | None, _NOT_WITH_SOURCE, _NOT_WITH_INIT_FROM] = None
-    vocab_size: Annotated[Size, _NOT_WITH_SOURCE, _NOT_WITH_INIT_FROM] = 32000
+    vocab_size: Annotated[Size, Limit(4_000_000), _NOT_WITH_SOURCE, _NOT_WITH_INIT_FROM] = 32000
     lowercase: Annotated[
         bool | None,
         NoEffect("tokenizer.source", lambda config: bool(config.tokenizer.source) and _states_its_casing(config)),
         NoEffect("model.init_from", lambda config: bool(config.model.init_from) and _states_its_casing(config)),
     ] = None
-    extra_ids: Annotated[Count | None, _ONLY_SPAN_CORRUPTION] = None
+    extra_ids: Annotated[Count | None, Limit(100_000), _ONLY_SPAN_CORRUPTION] = None
     add_missing: Annotated[bool, _ONLY_LOADED_TOKENIZER] = False
 
 
@@ -56,18 +72,18 @@ class ModelConfig(Section):
     arch: Annotated[Arch, Mark.FROM_LOADED_MODEL] = "bert"
     init_from: Text | None = None
     resize_vocab: Annotated[bool, _ONLY_WITH_INIT_FROM] = False
-    layers: Annotated[Size, Mark.FROM_LOADED_MODEL] = 12
-    decoder_layers: Annotated[Size | None, Mark.FROM_LOADED_MODEL, _ONLY_WITH_DECODER] = None
-    width: Annotated[Size, Mark.FROM_LOADED_MODEL] = 768
-    heads: Annotated[Size, Mark.FROM_LOADED_MODEL] = 12
-    head_dim: Annotated[Size | None, Mark.FROM_LOADED_MODEL] = None
-    ffn: Annotated[Size, Mark.FROM_LOADED_MODEL] = 3072
+    layers: Annotated[Size, _LAYERS_LIMIT, Mark.FROM_LOADED_MODEL] = 12
+    decoder_layers: Annotated[Size | None, _LAYERS_LIMIT, Mark.FROM_LOADED_MODEL, _ONLY_WITH_DECODER] = None
+    width: Annotated[Size, _WIDTH_LIMIT, Mark.FROM_LOADED_MODEL] = 768
+    heads: Annotated[Size, _WIDTH_LIMIT, Mark.FROM_LOADED_MODEL] = 12
+    head_dim: Annotated[Size | None, _WIDTH_LIMIT, Mark.FROM_LOADED_MODEL] = None
+    ffn: Annotated[Size, Limit(2**20), Mark.FROM_LOADED_MODEL] = 3072
     dropout: BelowOne = 0.0
     attention_dropout: BelowOne | None = None
     feed_forward_proj: Annotated[Literal["relu", "gated-gelu"], Mark.FROM_LOADED_MODEL, _ONLY_CONFIGURABLE_FFN] = "relu"
     tie_word_embeddings: Annotated[bool, Mark.FROM_LOADED_MODEL] = True
     local_attention: Annotated[Size, Field(ge=2), Mark.FROM_LOADED_MODEL, _ONLY_LOCAL_ATTENTION] = 128
-    global_attn_every_n_layers: Annotated[Size, Mark.FROM_LOADED_MODEL, _ONLY_LOCAL_ATTENTION] = 3
+    global_attn_every_n_layers: Annotated[Size, _LAYERS_LIMIT, Mark.FROM_LOADED_MODEL, _ONLY_LOCAL_ATTENTION] = 3
     attention: Annotated[Literal["auto", "xla", "splash"], OnResume.MAY_CHANGE] = "auto"
     remat: Annotated[Literal["auto", "none", "matmuls", "full"], OnResume.MAY_CHANGE] = "auto"
     scan: Annotated[Literal["auto"] | bool, OnResume.MAY_CHANGE] = "auto"
@@ -82,7 +98,7 @@ class ObjectiveConfig(Section):
     mask_replace_prob: Annotated[Share, _ONLY_MASKED_LM] = 0.8
     random_replace_prob: Annotated[Share, _ONLY_MASKED_LM] = 0.1
     whole_word: Annotated[bool, _ONLY_MASKED_LM] = False
-    mean_noise_span_length: Annotated[float, Field(ge=1), _ONLY_SPAN_CORRUPTION] = 3.0
+    mean_noise_span_length: Annotated[float, Field(ge=1), _LENGTH_LIMIT, _ONLY_SPAN_CORRUPTION] = 3.0
     collate: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST, OnResume.COMPARED_BY_CONTENT] = None
 
     @model_validator(mode="after")
@@ -96,14 +112,22 @@ class ObjectiveConfig(Section):
 
 
 class BatchConfig(Section):
-    max_length: Annotated[Size, Field(ge=4)] = 512
+    max_length: Annotated[Size, Field(ge=4), _LENGTH_LIMIT] = 512
     buckets: Annotated[
         Literal["auto"] | Annotated[tuple[Size, ...], Field(min_length=1)],
+        Limit(256),
         NoEffect("batch.packing", _concat_ignores_buckets),
     ] = "auto"
     packing: Literal["segments", "none", "concat"] = "segments"
-    tokens: Size = 65536
+    tokens: Annotated[Size, Limit(2**27)] = 65536
     accumulate: Annotated[Literal["auto"] | Size, OnResume.MAY_CHANGE] = "auto"
+
+    @field_validator("buckets", mode="before")
+    @classmethod
+    def _refuse_split_number(cls, buckets: Any) -> Any:
+        if isinstance(buckets, list) and any(re.fullmatch(r"0\d\d", str(length)) for length in buckets):
+            raise ValueError("In batch.buckets, a comma ends a number.\nWrite 1024, not 1,024.")
+        return buckets
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
@@ -141,7 +165,7 @@ class OptimizerConfig(Section):
 
 class TrainConfig(Section):
     steps: Size | None = None
-    epochs: Positive | None = None
+    epochs: Annotated[Positive | None, Limit(1_000_000)] = None
     log_every: Size = 50
     eval_every: Size = 1000
     save_every: Size = 1000
@@ -174,7 +198,7 @@ class MeshConfig(Section):
 
 class ClusterConfig(Section):
     coordinator: Annotated[str, Field(pattern=r"^.+:\d+$")] | None = None
-    processes: Size | None = None
+    processes: Annotated[Size | None, Limit(2**16)] = None
     process_id: Count | None = None
 
     @model_validator(mode="after")
@@ -203,9 +227,9 @@ class LaunchConfig(Section):
     service_account: Text | None = None
     network: Text | None = None
     subnetwork: Text | None = None
-    image: Text | None = None
-    packages: Annotated[tuple[Text, ...], _NOT_WITH_IMAGE] = ()
-    env: Annotated[dict[_VariableName, str], Mark.NOT_STORED] = Field(default_factory=dict)  # It may hold secrets.
+    image: Annotated[Text | None, Mark.HOLDS_URLS] = None
+    packages: Annotated[tuple[Text, ...], Mark.HOLDS_URLS, _NOT_WITH_IMAGE] = ()
+    env: Annotated[dict[_VariableName, str], Mark.SECRET, Mark.NOT_STORED] = Field(default_factory=dict, repr=False)
     retries: Count = 10
     keep: bool = False
 
@@ -218,7 +242,7 @@ class LaunchConfig(Section):
 
 class Config(Section):
     output_dir: Annotated[Text, OnResume.MAY_CHANGE, Mark.PER_HOST] = "runs/default"
-    seed: Annotated[int, Field(ge=0, lt=2**32), OnResume.DEFINES_RUN] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**32), WHOLE_NUMBER, OnResume.DEFINES_RUN] = 0
     data: Annotated[DataConfig, OnResume.COMPARED_BY_CONTENT]
     tokenizer: Annotated[TokenizerConfig, OnResume.DEFINES_MODEL] = TokenizerConfig()
     model: Annotated[ModelConfig, OnResume.DEFINES_MODEL] = ModelConfig()

@@ -18,6 +18,7 @@ _NOT_WITH_VALIDATION_FILES = NoEffect("data.validation", lambda config: bool(con
 _NOT_WITH_CONCAT = NoEffect("batch.packing", lambda config: config.batch.packing == "concat")
 
 Column = Annotated[int | str, BeforeValidator(lambda value: int(value) if str(value).isdecimal() else value)]
+_Delimiter = Annotated[str, Field(pattern=r'^[^"\r\n]$')]
 Format = Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "fasta"]
 
 
@@ -31,9 +32,9 @@ class ReadingOptions(Section):
     format: Format | None = None
     unit: Literal["line", "paragraph", "file"] | None = None
     column: Column | Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
-    join: str | None = None
+    join: Annotated[str | None, Mark.VERBATIM] = None
     header: Count | None = None
-    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
+    delimiter: Annotated[_Delimiter | None, Mark.VERBATIM] = None
     encoding: Text | None = None
     on_error: Literal["stop", "skip"] | None = None
     transform: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST] = None

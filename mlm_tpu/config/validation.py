@@ -6,12 +6,17 @@ from itertools import pairwise
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from mlm_tpu.config.keys import has_mark
+from mlm_tpu.config.keys import has_mark, limit
 from mlm_tpu.config.marks import Mark
-from mlm_tpu.config.parsing import Settings
+from mlm_tpu.config.parsing import VARIABLES_REMEDY, Settings
 from mlm_tpu.config.schema import Config, nest
-from mlm_tpu.config.sources import Source
+from mlm_tpu.config.sources import SPLITS, Source
+from mlm_tpu.config.yaml_nodes import quote_key
 from mlm_tpu.errors import UserError
+from mlm_tpu.redaction import redact
+
+MAX_SOURCES = 10_000
+_MAX_QUOTED_CHARACTERS = 200
 
 
 def validate(settings: Settings) -> Config:
@@ -19,9 +24,30 @@ def validate(settings: Settings) -> Config:
     if values.get("data.train") is None:
         raise UserError("data.train is not set.\nName your text files, for example data.train=corpus.txt.")
     try:
-        return Config.model_validate(nest(values))
+        config = Config.model_validate(nest(values))
     except ValidationError as error:
         raise UserError(_explain(error.errors(), settings)) from None
+    _require_within_limits(config, settings)
+    return config
+
+
+def _require_within_limits(config: Config, settings: Settings) -> None:
+    for key, value in config.flat(only_given=True).items():
+        most = limit(key)
+        if most is None or value in (None, "auto"):
+            continue
+        if isinstance(value, list) and len(value) > most:
+            raise UserError(
+                f"{settings[key].place}: {key} has {len(value):,} items, and the limit is {most:,}.\nGive fewer."
+            )
+        if not isinstance(value, list) and value > most:
+            raise UserError(f"{settings[key].place}: {key} is {value:,}, and the limit is {most:,}.\nLower it.")
+    for split in SPLITS:
+        sources = len(config.data.sources(split))
+        if sources > MAX_SOURCES:
+            raise UserError(
+                f"data.{split} has {sources:,} sources, and the limit is {MAX_SOURCES:,}.\nGive a source several paths."
+            )
 
 
 def _explain(problems: list[ErrorDetails], settings: Settings) -> str:
@@ -33,6 +59,8 @@ def _explain(problems: list[ErrorDetails], settings: Settings) -> str:
     key = _key_of(problems[0])
     problems = [problem for problem in problems if _key_of(problem) == key]
     value, place = settings[key]
+    if has_mark(key, Mark.SECRET):
+        return f"{place}: {key} takes names of letters, digits and _, each with a value.\n{VARIABLES_REMEDY}"
     in_source = [problem for problem in problems if _source_key_of(problem)]
     if in_source:
         return f"{place}: {_explain_source(key, in_source)}"
@@ -43,7 +71,7 @@ def _explain(problems: list[ErrorDetails], settings: Settings) -> str:
 def _explain_source(key: str, problems: list[ErrorDetails]) -> str:
     for problem in problems:
         if problem["type"] == "extra_forbidden":
-            unknown = _source_key_of(problem)
+            unknown = quote_key(_source_key_of(problem))
             [nearest] = difflib.get_close_matches(unknown, Source.model_fields, n=1, cutoff=0)
             return f"unknown key {unknown} in a source of {key}.\nThe nearest known one is {nearest}."
 
@@ -79,4 +107,7 @@ def _expected(problems: list[ErrorDetails]) -> str:
 def _describe(value: object) -> str:
     if value is None:
         return "empty"
-    return "a mapping" if isinstance(value, dict) else repr(value)
+    if isinstance(value, dict):
+        return "a mapping"
+    text = redact(repr(value))
+    return text if len(text) <= _MAX_QUOTED_CHARACTERS else f"{text[:_MAX_QUOTED_CHARACTERS]}..."

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from mlm_tpu.config.schema import LaunchConfig
+from mlm_tpu.errors import UserError
+from mlm_tpu.redaction import HIDDEN
 
 
 def settings_script(launch: LaunchConfig) -> str:
@@ -26,6 +28,11 @@ def settings_script(launch: LaunchConfig) -> str:
 
 def requirements_text(extra_packages: Sequence[str]) -> str:
     """The text of requirements.txt."""
+    for package in extra_packages:
+        if HIDDEN in package:
+            raise UserError(
+                f"launch.packages has {package}, since a run stores no credentials.\nGive launch.packages again."
+            )
     return "\n".join([*_pinned_dependencies(), *extra_packages])
 
 

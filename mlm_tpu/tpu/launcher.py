@@ -3,7 +3,6 @@
 All state is in the cloud and on the workers, so the launcher can exit and attach again at any time.
 """
 
-import codecs
 import shlex
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from typing import TypeVar
 from mlm_tpu import console
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import Interrupted, UserError
+from mlm_tpu.redaction import redact
 from mlm_tpu.tpu.bundle import Bundle
 from mlm_tpu.tpu.gcloud import GcloudError, Resource, run
 from mlm_tpu.tpu.reachability import require_reachable
@@ -81,7 +81,7 @@ class Launcher:
             summary += f", training: {report.state}"
         log_lines = report.log.decode(errors="replace").splitlines()
         if log_lines:
-            summary += f"\n{log_lines[-1]}"
+            summary += f"\n{self._without_secrets(log_lines[-1])}"
         return summary
 
     def logs(self) -> str:
@@ -93,7 +93,7 @@ class Launcher:
                 f"{self._resource.name} {condition}, so there is no log to read.\n"
                 f"See {self._config.output_dir} for the run's metrics."
             )
-        return self._workers.poll().log.decode(errors="replace")
+        return self._without_secrets(self._workers.poll().log.decode(errors="replace"))
 
     def stop(self) -> None:
         """Save a checkpoint, and release the slice."""
@@ -196,15 +196,19 @@ class Launcher:
 
     def _follow_log(self, report: JobReport) -> str:
         """Print the log from this report on, until the job is no longer running. Returns the outcome."""
-        # A poll may end in the middle of a character.
-        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         log_offset = 0
+        unfinished_line = b""
         while True:
             log_offset += len(report.log)
-            text = decoder.decode(report.log)
-            if text:
-                console.say(text.removesuffix("\n"))
-            if report.state != "running":
+            has_ended = report.state != "running"
+            log = unfinished_line + report.log
+            # A poll may end in the middle of a character, or of a secret.
+            lines, _, unfinished_line = log.rpartition(b"\n")
+            if has_ended:
+                lines = log.removesuffix(b"\n")
+            if lines:
+                console.say(self._without_secrets(lines.decode(errors="replace")))
+            if has_ended:
                 return report.state
             time.sleep(POLL_SECONDS)
             report = _retry_gcloud(partial(self._poll_job, log_offset))
@@ -249,9 +253,13 @@ class Launcher:
         """Show every worker's log after a failure, and ready a kept slice for the next launch."""
         with suppress(GcloudError):  # The slice must be released even if a worker is unreachable.
             if outcome != _SUCCESS:
-                console.say(f"The end of each worker's log:\n{self._workers.tail_logs()}")
+                console.say(f"The end of each worker's log:\n{self._without_secrets(self._workers.tail_logs())}")
             if self._settings.keep:
                 self._workers.forget_job()
+
+    def _without_secrets(self, log: str) -> str:
+        """A worker's log may quote a variable, in a library's error for example."""
+        return redact(log, self._settings.env.values())
 
     def _release_slice(self) -> None:
         """Delete the slice, unless launch.keep is set."""

@@ -1,0 +1,31 @@
+"""Keeping passwords and tokens out of what is printed or stored."""
+
+import re
+from collections.abc import Iterable
+
+HIDDEN = "***"
+_MIN_SECRET_CHARACTERS = 8  # A shorter value, such as 1, is a setting, and hiding it would garble a log.
+
+# A path object makes one slash of two. People also leave a / or an @ in a password unescaped.
+_URL_CREDENTIALS = re.compile(
+    r"""(?P<start>\w:/(?:/|(?!/)))
+        (?!git@)  # SSH's fixed user name
+        (?: [^/\s:]{0,500} : (?!\d+/) \S{0,2000}  # user:password, but not host:port/path@revision
+          | [^/\s]{1,2000}  # a token alone
+        ) (?=@)""",
+    re.VERBOSE,
+)
+_URL_PARAMETER = re.compile(
+    r"(?P<start>[?&][\w.-]{0,40}(?:token|key|sig|secret|pass|pwd|credential|auth|jwt)[\w.-]{0,40}=)[^&#\s'\"]+",
+    re.IGNORECASE,
+)
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """The text without the credentials of its URLs, and without these values."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _MIN_SECRET_CHARACTERS:
+            text = text.replace(secret, HIDDEN)
+    for pattern in (_URL_CREDENTIALS, _URL_PARAMETER):
+        text = pattern.sub(rf"\g<start>{HIDDEN}", text)
+    return text
