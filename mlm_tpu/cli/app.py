@@ -73,7 +73,7 @@ def inspect(
 
 @app.command()
 def plan(config: ConfigName, overrides: Overrides = None, tpu: SliceName = None, as_json: AsJson = False) -> None:
-    """Show the buckets, packing efficiency and run length. With --tpu, compile for that slice and show the memory."""
+    """Show the buckets, packing efficiency and run length. With a slice, compile for it and show the memory."""
     loaded = load_config(config, overrides or ())
     from mlm_tpu.commands.plan import plan
     from mlm_tpu.commands.plan_text import describe_plan

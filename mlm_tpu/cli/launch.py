@@ -80,6 +80,10 @@ def _launch_on_slice(config: Config, action: str, *, dry_run: bool) -> None:
     from mlm_tpu.tpu.launcher import Launcher
 
     launcher = Launcher(config)
+    if action == "train":  # Any config may stop a slice.
+        from mlm_tpu.commands.stages.checks import check_config_on_slice
+
+        check_config_on_slice(config, launcher.slice)
     with console.on_stdout():
         if dry_run:
             print("\n".join(launcher.dry_run(action)))

@@ -1,109 +1,77 @@
-"""`plan`: the shapes and the length of a run, without training."""
+"""`plan`: the checks, the shapes and the length of a run, without training."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 
-from mlm_tpu.batching.packing import Bucket
+from mlm_tpu import console
+from mlm_tpu.commands.data_stats import warn_about_data
+from mlm_tpu.commands.plan_stats import fixed_microbatches, plan_stats
 from mlm_tpu.commands.plan_text import warn_about_plan
-from mlm_tpu.commands.stages.inputs import inputs_for_reading
+from mlm_tpu.commands.stages.checks import check_config, check_config_on_slice, check_plan
+from mlm_tpu.commands.stages.inputs import inputs_for_reading, inputs_for_writing
 from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
 from mlm_tpu.commands.stages.task import task_name
 from mlm_tpu.config.schema import Config, MeshConfig
-from mlm_tpu.distributed import cluster
-from mlm_tpu.distributed.sharding import require_divisible
-from mlm_tpu.models.costs import train_flops
+from mlm_tpu.distributed import cluster, memory
+from mlm_tpu.distributed.devices import set_up_platform
+from mlm_tpu.errors import UserError
 from mlm_tpu.models.heads.language_model import OBJECTIVES
-from mlm_tpu.models.network import Network
+from mlm_tpu.runs.resume import check_resume
+from mlm_tpu.tpu import compiler
 from mlm_tpu.tpu.chips import Slice
-from mlm_tpu.tpu.compiler import described_devices
-from mlm_tpu.training.compiling import CompiledStep
+from mlm_tpu.training.checkpoint_steps import complete_steps
 from mlm_tpu.training.compute_choices import describe_attention
-from mlm_tpu.training.gradient_accumulation import microbatch_rows
-from mlm_tpu.training.trainer import build_trainer, compile_train_step
+from mlm_tpu.training.trainer import Trainer, build_trainer, compile_train_step, require_state_fits
 
 ASSUMED_MFU = 0.4
 
 
 def plan(config: Config, tpu: str | None = None) -> dict[str, Any]:
-    """What `plan --json` prints."""
-    tpu_slice = Slice.named(tpu) if tpu else None
-    run_plan = plan_run(inputs_for_reading(config))
-    if tpu_slice:
-        stats = _stats_on_slice(run_plan, tpu_slice)
+    """What `plan --json` prints: for the slice `tpu`, or else for `launch.tpu`, or else for this machine."""
+    slice_name = tpu or config.launch.tpu
+    if not slice_name:
+        run_plan, stats = _plan_here(config)
+    elif tpu or compiler.is_installed():
+        run_plan, stats = _plan_by_compiling(config, Slice.named(slice_name))
     else:
-        devices = _count_devices(config.mesh)
-        stats = plan_stats(run_plan, devices)
+        run_plan, stats = _plan_without_compiling(config, Slice.named(slice_name))
+    warn_about_data(run_plan)
     warn_about_plan(stats, run_plan)
     return stats
 
 
-def plan_stats(run_plan: RunPlan, devices: int, compiled: CompiledStep | None = None) -> dict[str, Any]:
-    """Without a compiled step, the memory is unknown."""
-    config = run_plan.config
-    planner = run_plan.loader.planner
-    require_divisible(run_plan.spec, config.mesh)
-
-    shapes = []
-    epoch_flops = 0
-    planned_positions = 0
-    added_positions = 0
-    for bucket, batches in planner.batches_by_bucket.items():
-        shape = _bucket_stats(bucket, batches, devices // config.mesh.tensor, _fixed_microbatches(config), compiled)
-        shapes.append(shape)
-        epoch_flops += batches * bucket.rows * train_flops(run_plan.spec, bucket.length, bucket.targets)
-        planned_positions += batches * bucket.rows * bucket.length
-        added_positions += batches * shape["empty_rows"] * bucket.length
-
-    epochs = run_plan.steps / planner.steps_per_epoch
-    source_names = run_plan.dataset.train.source_names
-    return {
-        "buckets": [shape["length"] for shape in shapes],
-        "shapes": shapes,
-        "programs": len(shapes),
-        "fill": planner.packing_efficiency,
-        "devices": devices,
-        "device_waste": added_positions / (planned_positions + added_positions),
-        "parameters": Network(run_plan.spec).count_parameters(),
-        "steps": run_plan.steps,
-        "steps_per_epoch": planner.steps_per_epoch,
-        "epochs": epochs,
-        "source_epochs": {name: epochs * planner.sampler.source_epochs(n) for n, name in enumerate(source_names)},
-        "flops": epoch_flops * epochs,
-        "fits": None,
-        "hbm_bytes": None,
-        "hbm_limit_bytes": None,
-    }
+def _plan_here(config: Config) -> tuple[RunPlan, dict[str, Any]]:
+    devices = _count_devices(config.mesh)
+    check_config(config, devices)
+    run_plan = _plan_and_check(config)
+    if not cluster.on_a_pod():
+        with _as_warning("on this machine"):
+            set_up_platform(config.train.platform)
+            require_state_fits(_build_trainer(run_plan, run_plan.config, jax.devices(), memory.device_limit()))
+    return run_plan, plan_stats(run_plan, devices)
 
 
-def _bucket_stats(
-    bucket: Bucket, batches: int, row_shards: int, microbatches: int, compiled: CompiledStep | None
-) -> dict[str, Any]:
-    row_grid = compiled.row_grids[bucket] if compiled else microbatch_rows(bucket.rows, row_shards, microbatches)
-    stats: dict[str, Any] = {
-        "length": bucket.length,
-        "targets": bucket.targets,
-        "rows": bucket.rows,
-        "batches": batches,
-        "empty_rows": row_grid.size - bucket.rows,
-    }
-    if compiled:
-        program = compiled.programs[bucket]
-        stats["passes"] = program.microbatches
-        stats["hbm_bytes"] = program.bytes_per_device
-        stats["fits"] = program.fits(compiled.memory_limit)
-    return stats
+def _plan_without_compiling(config: Config, tpu_slice: Slice) -> tuple[RunPlan, dict[str, Any]]:
+    check_config_on_slice(config, tpu_slice)
+    run_plan = _plan_and_check(config)
+    console.warn(f'The memory on {tpu_slice} is not checked, since that needs libtpu: pip install ".[tpu]".')
+    return run_plan, plan_stats(run_plan, tpu_slice.devices) | {"tpu": str(tpu_slice)}
 
 
-def _stats_on_slice(run_plan: RunPlan, tpu_slice: Slice) -> dict[str, Any]:
-    devices = described_devices(tpu_slice)
+def _plan_by_compiling(config: Config, tpu_slice: Slice) -> tuple[RunPlan, dict[str, Any]]:
+    check_config_on_slice(config, tpu_slice)
+    devices = compiler.described_devices(tpu_slice)  # Before any other use of JAX, which would look for a real TPU.
+    run_plan = _plan_and_check(config)
     config = run_plan.config
     if config.mesh.pmap:  # pmap compiles only for devices that are there. Under jit each device does the same work.
-        config = config.replace({"mesh.pmap": False, "batch.accumulate": _fixed_microbatches(config)})
-    trainer = build_trainer(run_plan.spec, OBJECTIVES[task_name(config)], config, devices, tpu_slice.device_memory)
+        config = config.replace({"mesh.pmap": False, "batch.accumulate": fixed_microbatches(config)})
+    trainer = _build_trainer(run_plan, config, devices, tpu_slice.device_memory)
     stats = plan_stats(run_plan, len(devices), compile_train_step(trainer, run_plan.loader))
     seconds = stats["flops"] / (tpu_slice.chips * tpu_slice.chip.peak_flops * ASSUMED_MFU)
-    return stats | {
+    return run_plan, stats | {
         "tpu": str(tpu_slice),
         "attention": describe_attention(config.model, trainer.placement, stats["buckets"]),
         "fits": all(shape["fits"] for shape in stats["shapes"]),
@@ -114,9 +82,36 @@ def _stats_on_slice(run_plan: RunPlan, tpu_slice: Slice) -> dict[str, Any]:
     }
 
 
-def _fixed_microbatches(config: Config) -> int:
-    """The number of microbatches where nothing is compiled to choose it."""
-    return 1 if config.batch.accumulate == "auto" else config.batch.accumulate
+def _plan_and_check(config: Config) -> RunPlan:
+    run_plan = plan_run(inputs_for_reading(config))
+    check_plan(run_plan)
+    with _as_warning("in this output_dir"):
+        inputs = inputs_for_writing(config)
+        if inputs.resumed:
+            step = max(complete_steps(inputs.folder.checkpoints), default=0)
+            check_resume(
+                inputs.folder,
+                inputs.resumed,
+                run_plan.config,
+                step=step,
+                last_step=run_plan.steps,
+                has_steps_left=step < run_plan.steps,
+            )
+    return run_plan
+
+
+def _build_trainer(run_plan: RunPlan, config: Config, devices: list[Any], memory_limit: int) -> Trainer:
+    objective = OBJECTIVES[task_name(config)]
+    return build_trainer(run_plan.spec, objective, config, devices, memory_limit, run_plan.manifest.lr_extensions)
+
+
+@contextmanager
+def _as_warning(where: str) -> Iterator[None]:
+    """For a refusal that the config is not to blame for: people plan on a laptop, and beside an earlier run."""
+    try:
+        yield
+    except UserError as refusal:
+        console.warn(f"`train` would refuse this {where}. {refusal}")
 
 
 def _count_devices(mesh: MeshConfig) -> int:

@@ -9,6 +9,7 @@ from mlm_tpu.training.lr_extensions import extension_warmup_steps
 
 _MAX_EPOCHS = 50
 _MAX_DEVICE_WASTE = 0.1
+_MIN_PACKING_EFFICIENCY = 0.1
 _GIB = 2**30
 
 
@@ -23,7 +24,8 @@ def describe_plan(stats: dict[str, Any]) -> Iterator[str]:
                 f"  {shape['hbm_bytes'] / _GIB:,.2f} of {stats['hbm_limit_bytes'] / _GIB:g} GiB on each device, in "
                 f"{shape['passes']} microbatch(es): {'fits' if shape['fits'] else 'does not fit'}"
             )
-    yield "Packing efficiency: {fill:.1%}; {programs} train program(s) on {devices} device(s)".format(**stats)
+    line = "Packing efficiency: {fill:.1%}; {programs} train program(s) on {devices} device(s)".format(**stats)
+    yield f"{line} of {stats['tpu']}" if "tpu" in stats else line
     yield "Run: {parameters:,} parameters; {steps:,} steps, {epochs:,.2f} epochs, {flops:.2e} FLOPs".format(**stats)
     if len(stats["source_epochs"]) > 1:
         by_source = ", ".join(f"{name} {epochs:,.2f}" for name, epochs in stats["source_epochs"].items())
@@ -56,6 +58,11 @@ def warn_about_plan(stats: dict[str, Any], run_plan: RunPlan) -> None:
         console.warn(
             f"{subject} repeats {source_epochs[most_repeated]:,.0f} times, and the model may memorise it. "
             "Add data, or shorten the run with train.epochs."
+        )
+    if stats["fill"] < _MIN_PACKING_EFFICIENCY:
+        console.warn(
+            f"Only {stats['fill']:.1%} of the token positions hold a token, and the rest is padding. "
+            "Lower batch.tokens or batch.max_length, or add data."
         )
     if stats["device_waste"] > _MAX_DEVICE_WASTE:
         console.warn(

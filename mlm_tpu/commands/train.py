@@ -9,10 +9,11 @@ from mlm_tpu import console, storage
 from mlm_tpu.commands.data_stats import describe_data, warn_about_data
 from mlm_tpu.commands.export import export_step
 from mlm_tpu.commands.inspect import sample_predictions
-from mlm_tpu.commands.plan import plan_stats
+from mlm_tpu.commands.plan_stats import plan_stats
 from mlm_tpu.commands.plan_text import describe_plan, warn_about_plan
 from mlm_tpu.commands.report import write_overview, write_report
 from mlm_tpu.commands.stages import hosts
+from mlm_tpu.commands.stages.checks import check_config, check_plan
 from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.run_plan import RunPlan, write_manifest_and_tokenizer
 from mlm_tpu.commands.stages.task import task_name
@@ -20,7 +21,6 @@ from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices, faults, memory, preemption
 from mlm_tpu.errors import UserError
-from mlm_tpu.hf.converting import require_exportable
 from mlm_tpu.models.costs import train_flops
 from mlm_tpu.models.heads.language_model import OBJECTIVES
 from mlm_tpu.models.network import Weights
@@ -37,14 +37,21 @@ from mlm_tpu.tracking.tensorboard import TensorBoardTracker
 from mlm_tpu.tracking.tracker import CompositeTracker, Tracker
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.compiling import record_compilations
-from mlm_tpu.training.compute_choices import describe_attention, require_kernel_lengths
+from mlm_tpu.training.compute_choices import describe_attention
 from mlm_tpu.training.evaluation import Evaluator
 from mlm_tpu.training.feeding import device_batches
 from mlm_tpu.training.loop import StepFn, Validation, train_loop
 from mlm_tpu.training.profiling import profiled
 from mlm_tpu.training.speed import Speedometer
 from mlm_tpu.training.state import TrainProgress, TrainState
-from mlm_tpu.training.trainer import Trainer, build_trainer, compile_evaluator, compile_train_step, create_state
+from mlm_tpu.training.trainer import (
+    Trainer,
+    build_trainer,
+    compile_evaluator,
+    compile_train_step,
+    create_state,
+    require_state_fits,
+)
 
 Summary = dict[str, Any]
 
@@ -53,22 +60,37 @@ def train(config: Config, *, restart: bool = False) -> Summary:
     """Train or resume, and return the summary. `restart` sets an earlier run aside first."""
     with faults.explained(), ExitStack() as exit_stack:
         hosts.start(config)
+        check_config(config, jax.device_count())
         with preemption.stop_at_once_on_sigterm():
             plan = hosts.plan_together(config, exit_stack, restart=restart)
-            return _train(plan)
+            check_plan(plan)
+            trainer = _build_trainer(plan)
+            if restart:  # Only now, so that a config which cannot train leaves the earlier run where it is.
+                cluster.on_leader(lambda: _set_earlier_run_aside(plan))
+            return _train(plan, trainer)
 
 
-def _train(plan: RunPlan) -> Summary:
+def _build_trainer(plan: RunPlan) -> Trainer:
+    devices.enable_compilation_cache(plan.inputs.sources.cache.programs)
+    objective = OBJECTIVES[task_name(plan.config)]
+    limit = memory.cluster_limit()
+    trainer = build_trainer(plan.spec, objective, plan.config, jax.devices(), limit, plan.manifest.lr_extensions)
+    require_state_fits(trainer)
+    return trainer
+
+
+def _set_earlier_run_aside(plan: RunPlan) -> None:
+    folder = plan.inputs.folder
+    sources = {"model.init_from": plan.config.model.init_from, "tokenizer.source": plan.config.tokenizer.source}
+    for key, source in sources.items():
+        if source and folder.contains(source):
+            raise UserError(f"{key} lies in the run that --restart would move.\nChoose another output_dir.")
+    folder.set_aside()
+
+
+def _train(plan: RunPlan, trainer: Trainer) -> Summary:
     config = plan.config
     folder = plan.inputs.folder
-    if config.train.early_stopping_patience and "validation" not in plan.dataset.splits:
-        raise UserError("train.early_stopping_patience needs validation.\nSet data.validation or data.holdout.")
-    devices.enable_compilation_cache(plan.inputs.sources.cache.programs)
-    objective = OBJECTIVES[task_name(config)]
-    trainer = build_trainer(
-        plan.spec, objective, config, jax.devices(), memory.cluster_limit(), plan.manifest.lr_extensions
-    )
-    require_exportable(trainer.network)
     checkpoints = Checkpoints(folder.checkpoints, config.train.save_total_limit)
 
     # See what an earlier start has left.
@@ -159,7 +181,6 @@ def _training_stats(plan: RunPlan, trainer: Trainer) -> dict[str, Any]:
     """The plan's statistics on these devices."""
     model = plan.config.model
     stats = plan_stats(plan, jax.device_count())
-    require_kernel_lengths(model.attention, stats["buckets"])  # Before the validation step takes time to compile.
     return stats | {"attention": describe_attention(model, trainer.placement, stats["buckets"])}
 
 

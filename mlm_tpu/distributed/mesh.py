@@ -16,15 +16,18 @@ from mlm_tpu.models.kernels.splash import AttendFn
 _ROW_AXES = ("data", "fsdp")  # the mesh axes that divide a batch
 
 
+def require_whole_mesh(settings: MeshConfig, devices: int) -> None:
+    if devices % (settings.fsdp * settings.tensor):
+        raise UserError(
+            f"mesh.fsdp ({settings.fsdp}) x mesh.tensor ({settings.tensor}) does not divide the {devices} "
+            "device(s).\nChoose sizes that do: a run resumes on any mesh."
+        )
+
+
 def create_mesh(devices: Sequence[Any], settings: MeshConfig) -> Mesh:
     """Its axes are data, fsdp and tensor. Data parallelism takes the devices that the other two leave."""
-    data, left_over = divmod(len(devices), settings.fsdp * settings.tensor)
-    if left_over:
-        raise UserError(
-            f"mesh.fsdp ({settings.fsdp}) x mesh.tensor ({settings.tensor}) does not divide the {len(devices)} "
-            "device(s) here.\nLower them: a run resumes on any mesh."
-        )
-    shape = (data, settings.fsdp, settings.tensor)
+    require_whole_mesh(settings, len(devices))
+    shape = (len(devices) // (settings.fsdp * settings.tensor), settings.fsdp, settings.tensor)
     if settings.pmap:  # It takes the devices host by host.
         grid = np.array(sorted(devices, key=lambda device: device.process_index)).reshape(shape)
     else:  # Neighbours on the chips' network go side by side.

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mlm_tpu.config.schema import MeshConfig
+from mlm_tpu.config.schema import MeshConfig, ModelConfig
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.network import Weights
 from mlm_tpu.models.spec import ModelSpec
@@ -58,10 +58,10 @@ def shard_weights(mesh: Mesh, weights: Weights) -> Weights:
     }
 
 
-def require_divisible(spec: ModelSpec, settings: MeshConfig) -> None:
+def require_divisible(model: ModelConfig | ModelSpec, settings: MeshConfig) -> None:
     for axis, dimension in (("fsdp", "width"), ("tensor", "heads"), ("tensor", "ffn")):
         shards = getattr(settings, axis)
-        size = getattr(spec, dimension)
+        size = getattr(model, dimension)
         if size % shards:
             raise UserError(
                 f"mesh.{axis} ({shards}) does not divide model.{dimension} ({size}).\nChoose a mesh.{axis} that does."

@@ -107,6 +107,10 @@ class Slice:
         return CHIPS[self.generation]
 
     @property
+    def devices(self) -> int:
+        return self.chips * self.chip.jax_devices
+
+    @property
     def device_memory(self) -> int:
         """The HBM of one JAX device, in bytes."""
         return self.chip.hbm_bytes // self.chip.jax_devices

@@ -23,9 +23,13 @@ _OFFLINE_ENVIRONMENT = {
 }
 
 
+def is_installed() -> bool:
+    return find_spec("libtpu") is not None
+
+
 def described_devices(target: Slice) -> list[Any]:
     """The slice's devices, for compilation only: no program can run on them."""
-    if not find_spec("libtpu"):
+    if not is_installed():
         raise UserError('Compiling for a TPU needs libtpu.\nOn Linux, install the tpu extra: pip install ".[tpu]".')
     os.environ.update(_OFFLINE_ENVIRONMENT)
     jax.config.update("jax_platforms", "cpu")

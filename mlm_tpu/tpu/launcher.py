@@ -53,6 +53,7 @@ class Launcher:
         self._settings = config.launch
         self._resource = Resource(config.launch, config.output_dir)
         self._workers = Workers(self._resource)
+        self.slice = self._resource.slice
 
     def train(self) -> None:
         """Start the run or attach to it, follow it to its end, and release the slice."""

@@ -49,6 +49,14 @@ def describe_attention(model: ModelConfig, placement: Placement, lengths: list[i
     return "XLA"
 
 
+def require_kernel(model: ModelConfig) -> None:
+    obstacle = _kernel_obstacle(model)
+    if model.attention == "splash" and obstacle:
+        raise UserError(
+            f"model.attention is splash, but {obstacle.cause}.\nSet model.attention=auto. {obstacle.remedy}"
+        )
+
+
 def require_kernel_lengths(attention: str, lengths: list[int]) -> None:
     unsupported = [length for length in lengths if length % TILE]
     if attention == "splash" and unsupported:
@@ -60,14 +68,10 @@ def require_kernel_lengths(attention: str, lengths: list[int]) -> None:
 
 def _choose_kernel(model: ModelConfig, placement: Placement) -> Splash | None:
     on_tpu = placement.platform == "tpu"
-    obstacle = _kernel_obstacle(model)
+    require_kernel(model)
     if model.attention == "splash":
-        if obstacle:
-            raise UserError(
-                f"model.attention is splash, but {obstacle.cause}.\nSet model.attention=auto. {obstacle.remedy}"
-            )
         return Splash(min_length=TILE, interpret=not on_tpu, per_device=placement.per_device)
-    if model.attention == "auto" and on_tpu and not obstacle:
+    if model.attention == "auto" and on_tpu and not _kernel_obstacle(model):
         return Splash(min_length=_MIN_AUTO_KERNEL_LENGTH, per_device=placement.per_device)
     return None
 

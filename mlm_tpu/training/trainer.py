@@ -72,11 +72,14 @@ def build_trainer(
     )
 
 
-def create_state(trainer: Trainer, loaded_weights: Weights | None = None) -> TrainState:
-    """The state of step 0. It is made in shards on the devices, so that none ever holds the whole."""
+def require_state_fits(trainer: Trainer) -> None:
     needed = memory.bytes_per_device(trainer.state_shapes)
     if needed > trainer.memory_limit:
         raise UserError(memory.describe_shortage(needed, trainer.memory_limit))
+
+
+def create_state(trainer: Trainer, loaded_weights: Weights | None = None) -> TrainState:
+    """The state of step 0. It is made in shards on the devices, so that none ever holds the whole."""
     with console.progress_bar("Setting up the weights"):
         create = partial(initial_state, trainer.network, trainer.optimizer, trainer.seed)
         weights = shard_weights(trainer.placement.mesh, loaded_weights) if loaded_weights else None

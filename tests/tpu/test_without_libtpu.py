@@ -6,9 +6,9 @@ import re
 import jax
 import pytest
 
-from mlm_tpu.commands import plan
 from mlm_tpu.distributed.mesh import Placement
 from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.tpu import compiler
 from mlm_tpu.training import trainer
 from tests.support import ONE_BUCKET, plan_for, tiny, tiny_arguments
 
@@ -40,7 +40,7 @@ def test_the_step_is_lowered_for_a_tpu_in_bfloat16_with_its_kernels(arch, kernel
 @pytest.fixture
 def plan_for_one_chip(command, corpus, tmp_path, monkeypatch):
     """Runs `plan --tpu`, with the CPU in the chip's place."""
-    monkeypatch.setattr(plan, "described_devices", lambda tpu_slice: jax.devices())
+    monkeypatch.setattr(compiler, "described_devices", lambda tpu_slice: jax.devices())
     arguments = tiny_arguments(corpus, tmp_path, ONE_BUCKET)
     return lambda status: command("plan", *arguments, "--tpu=v5e-1", "--json", status=status)
 

@@ -34,7 +34,10 @@ def start(config: Config) -> None:
 
 
 def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool) -> RunPlan:
-    """The first host locks the folder until `exit_stack` closes, and makes the tokenizer. All hosts tokenize."""
+    """The first host locks the folder until `exit_stack` closes, and makes the tokenizer. All hosts tokenize.
+
+    With `restart`, the plan is of a new run, whatever the folder holds.
+    """
     hosts = jax.process_count()
     folder = storage.locate(config.output_dir)
     cluster.on_leader(lambda: exit_stack.enter_context(lock_run(folder)))
@@ -48,10 +51,7 @@ def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool) -> Ru
     if hosts > 1:
         _require_alike(cluster.gather(lambda: _contents(inputs)))
         cluster.gather(lambda: _tokenize_own_share(inputs), "the token store")
-    plan = cluster.leader_first(lambda: plan_run(inputs), "the first host to finish the token store")
-    if restart:  # Only now, so that a config which cannot train leaves the earlier run where it is.
-        cluster.on_leader(lambda: _set_earlier_run_aside(inputs))
-    return plan
+    return cluster.leader_first(lambda: plan_run(inputs), "the first host to finish the token store")
 
 
 def _contents(inputs: RunInputs) -> dict[str, str]:
@@ -63,14 +63,6 @@ def _contents(inputs: RunInputs) -> dict[str, str]:
 def _tokenize_own_share(inputs: RunInputs) -> None:
     store_format = versions_for(inputs.resumed).token_store
     tokenize_share(inputs.sources, inputs.tokenizer, store_format, jax.process_index(), jax.process_count())
-
-
-def _set_earlier_run_aside(inputs: RunInputs) -> None:
-    sources = {"model.init_from": inputs.config.model.init_from, "tokenizer.source": inputs.config.tokenizer.source}
-    for key, source in sources.items():
-        if source and inputs.folder.contains(source):
-            raise UserError(f"{key} lies in the run that --restart would move.\nChoose another output_dir.")
-    inputs.folder.set_aside()
 
 
 def _require_alike(values_by_host: list[dict[str, Any]]) -> None:

@@ -1,0 +1,56 @@
+"""What `train` refuses before it compiles anything. `plan` makes the same checks, and `launch` those without data."""
+
+import numpy as np
+
+from mlm_tpu.commands.stages.loaders import make_loader
+from mlm_tpu.commands.stages.run_plan import RunPlan
+from mlm_tpu.commands.stages.task import task_name
+from mlm_tpu.config.resolving import resolve
+from mlm_tpu.config.schema import Config
+from mlm_tpu.distributed.mesh import require_whole_mesh
+from mlm_tpu.distributed.sharding import require_divisible
+from mlm_tpu.errors import UserError
+from mlm_tpu.hf.converting import require_exportable
+from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.models.network import Network
+from mlm_tpu.tpu.chips import Slice
+from mlm_tpu.training.compute_choices import require_kernel, require_kernel_lengths
+
+_PATIENCE_NEEDS_VALIDATION = "train.early_stopping_patience needs validation.\nSet data.validation or data.holdout."
+
+
+def check_config(config: Config, devices: int) -> None:
+    """The checks that read no file, so they come before hours of tokenizing."""
+    require_whole_mesh(config.mesh, devices)
+    if config.train.early_stopping_patience and not config.data.validation and not config.data.holdout:
+        raise UserError(_PATIENCE_NEEDS_VALIDATION)
+    if config.batch.packing != "none":  # There, the data decides which lengths are used.
+        require_kernel_lengths(config.model.attention, [config.batch.max_length])
+    if not config.model.init_from:
+        _check_model(resolve(config, loaded_model=None))
+
+
+def check_config_on_slice(config: Config, tpu_slice: Slice) -> None:
+    if config.train.platform not in ("auto", "tpu"):
+        raise UserError(f"train.platform is {config.train.platform}, but {tpu_slice} is a TPU.\nRemove train.platform.")
+    check_config(config, tpu_slice.devices)
+
+
+def check_plan(plan: RunPlan) -> None:
+    """The checks that need the data, or `model.init_from`."""
+    config = plan.config
+    _check_model(config)
+    require_exportable(Network(plan.spec, objective=OBJECTIVES[task_name(config)]))
+    if config.train.early_stopping_patience and "validation" not in plan.dataset.splits:
+        raise UserError(_PATIENCE_NEEDS_VALIDATION)
+    if config.model.attention == "splash":
+        for split in plan.dataset.splits.values():
+            loader = make_loader(plan.inputs, plan.loader.task, split)
+            require_kernel_lengths("splash", [bucket.length for bucket in loader.planner.batches_by_bucket])
+    if config.objective.collate:  # A hook is checked as it runs.
+        plan.loader.batch(0, np.arange(1))
+
+
+def _check_model(resolved: Config) -> None:
+    require_divisible(resolved.model, resolved.mesh)
+    require_kernel(resolved.model)
