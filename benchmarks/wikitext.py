@@ -33,7 +33,7 @@ def pytorch_loss(config: Config, folder: str) -> float:
 
 def measure(preset: str, folder: str) -> dict[str, Any]:
     overrides = [*SMALL, *RUNS[preset], f"data.train={wikitext()}", f"output_dir={folder}", f"train.steps={STEPS}"]
-    large = plan(mlm_tpu.load_config(preset, [*overrides, "batch.tokens=65536"]))
+    large = plan(mlm_tpu.load_config(preset, [*overrides, "batch.tokens=65536", "launch.tpu=null"]))
     config = mlm_tpu.load_config(preset, overrides)
     summary = mlm_tpu.train(config)
     shown = "fill", "buckets", "train_programs", "unigram_entropy", "validation_loss"

@@ -10,8 +10,8 @@ _MIN_SECRET_CHARACTERS = 8  # A shorter value, such as 1, is a setting, and hidi
 _URL_CREDENTIALS = re.compile(
     r"""(?P<start>\w:/(?:/|(?!/)))
         (?!git@)  # SSH's fixed user name
-        (?: [^/\s:]{0,500} : (?!\d+/) \S{0,2000}  # user:password, but not host:port/path@revision
-          | [^/\s]{1,2000}  # a token alone
+        (?: [^/\s]{1,2000}  # user:password, or a token alone
+          | [^/\s:]{0,200} : (?!\d+/) [^\s@]{1,500} (?:@[^/\s]{0,200})?  # a / in the password; not host:port/path@rev
         ) (?=@)""",
     re.VERBOSE,
 )

@@ -22,6 +22,7 @@ from mlm_tpu.architectures import ARCHITECTURES
 from mlm_tpu.cli.app import main
 from mlm_tpu.tokenization import training
 from mlm_tpu.tokenization.training import TokenizerRecipe
+from mlm_tpu.training import checkpoint_errors
 from tests.support import sentences, tiny, write_lines
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -36,6 +37,11 @@ def pytest_collection_finish():
 def _private_cache(tmp_path_factory):
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _retries_without_waiting(monkeypatch):
+    monkeypatch.setattr(checkpoint_errors, "RETRY_SECONDS", [0] * len(checkpoint_errors.RETRY_SECONDS))
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,7 @@ def matmul_flops(dtype: str) -> float:
 def run(work: Work) -> dict[str, float]:
     jax.config.update("jax_enable_compilation_cache", False)
     warm_up = work.steps // 2
-    overrides = [f"train.steps={warm_up + 2 * work.steps}", f"train.log_every={warm_up}"]
+    overrides = [f"train.steps={warm_up + 2 * work.steps}", f"train.log_every={warm_up}", "launch.tpu=null"]
     config = mlm_tpu.load_config(f"{work.folder}/config.yaml", overrides)
     stats = plan(config)
     with record_compilations() as compiled:

@@ -64,7 +64,7 @@ class TokenizerConfig(Section):
         NoEffect("tokenizer.source", lambda config: bool(config.tokenizer.source) and _states_its_casing(config)),
         NoEffect("model.init_from", lambda config: bool(config.model.init_from) and _states_its_casing(config)),
     ] = None
-    extra_ids: Annotated[Count | None, Limit(100_000), _ONLY_SPAN_CORRUPTION] = None
+    extra_ids: Annotated[Count | None, Limit(20_000), _ONLY_SPAN_CORRUPTION] = None
     add_missing: Annotated[bool, _ONLY_LOADED_TOKENIZER] = False
 
 
@@ -98,7 +98,7 @@ class ObjectiveConfig(Section):
     mask_replace_prob: Annotated[Share, _ONLY_MASKED_LM] = 0.8
     random_replace_prob: Annotated[Share, _ONLY_MASKED_LM] = 0.1
     whole_word: Annotated[bool, _ONLY_MASKED_LM] = False
-    mean_noise_span_length: Annotated[float, Field(ge=1), _LENGTH_LIMIT, _ONLY_SPAN_CORRUPTION] = 3.0
+    mean_noise_span_length: Annotated[float, Field(ge=1), Limit(1_000), _ONLY_SPAN_CORRUPTION] = 3.0
     collate: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST, OnResume.COMPARED_BY_CONTENT] = None
 
     @model_validator(mode="after")
@@ -228,7 +228,7 @@ class LaunchConfig(Section):
     network: Text | None = None
     subnetwork: Text | None = None
     image: Annotated[Text | None, Mark.HOLDS_URLS] = None
-    packages: Annotated[tuple[Text, ...], Mark.HOLDS_URLS, _NOT_WITH_IMAGE] = ()
+    packages: Annotated[tuple[Text, ...], Mark.HOLDS_URLS, _NOT_WITH_IMAGE] = Field(default=(), repr=False)
     env: Annotated[dict[_VariableName, str], Mark.SECRET, Mark.NOT_STORED] = Field(default_factory=dict, repr=False)
     retries: Count = 10
     keep: bool = False

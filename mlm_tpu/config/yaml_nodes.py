@@ -28,7 +28,11 @@ def compose(text: str) -> yaml.Node | None:
     """Raises `YamlRefusal`, or PyYAML's own errors."""
     # Text that is copied from a web page has no-break spaces, which YAML takes for letters.
     text = _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
-    return yaml.compose(text, _BoundedLoader)
+    loader = _BoundedLoader(text)
+    try:
+        return loader.get_single_node()
+    except (ValueError, OverflowError):  # PyYAML does not check the number in a \U escape.
+        raise YamlRefusal("a \\U escape is not a character.\nUse single quotes.", loader.line + 1) from None
 
 
 def to_python(node: yaml.Node, depth: int = 0) -> Any:

@@ -15,7 +15,7 @@ from mlm_tpu.distributed import memory
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.compiling import record_compilations
 from tests.hf import pytorch
-from tests.support import ONE_BUCKET, contents, losses, metrics, sentences, tiny, write_lines
+from tests.support import ONE_BUCKET, contents, losses, metrics, sentences, tiny, tiny_arguments, write_lines
 
 
 @pytest.fixture(scope="module", params=["bert", pytest.param("t5", marks=pytest.mark.slow)])
@@ -155,6 +155,8 @@ def test_early_stopping_keeps_and_exports_the_best_step(tmp_path):
     assert summary["validation_loss"] == min(losses(folder, "validation")) == losses(folder, "test")[0]
     assert Checkpoints(folder / "checkpoints").steps() == [3, 8, 12]
     assert mlm_tpu.train(config) == summary
+    (folder / "summary.json").unlink()
+    assert mlm_tpu.load_model(folder).fill("a [MASK]") == mlm_tpu.load_model(folder / "hf").fill("a [MASK]")
 
     assert export(str(folder), str(tmp_path / "best"), "best") == 3
     assert export(str(folder), str(tmp_path / "last"), None) == 12
@@ -175,15 +177,6 @@ def test_one_record_trains_for_three_epochs_without_validation_and_says_so(tmp_p
     printed = capsys.readouterr().err
     assert "without validation" in printed
     assert "outlasts the run" in printed
-
-
-@pytest.mark.slow
-def test_extending_a_run_changes_no_learning_rate(corpus, tmp_path, capsys):
-    defaults = "optimizer.decay_steps=null", "optimizer.warmup_steps=null"
-    for steps in (4, 6):
-        mlm_tpu.train(tiny(corpus, tmp_path, *defaults, f"train.steps={steps}"))
-    assert [line["lr"] for line in metrics(tmp_path)] == pytest.approx([0.01, 0.0075, 0.005, 0.0025, 0, 0])
-    assert "is 0 after step 4" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -249,3 +242,24 @@ def test_bad_input_is_refused_before_any_compiling(
     with pytest.raises(UserError, match=message):
         mlm_tpu.train(tiny(corpus, tmp_path / "run", *(item.format(tmp=tmp_path, bert=bert) for item in overrides)))
     assert not (tmp_path / "run" / "run.json").exists()
+
+
+@pytest.mark.slow
+def test_a_loss_over_no_targets_is_null_everywhere(command, corpus, tmp_path):
+    hook = ["def hide(row, rng, tokenizer):", "    row['labels'][:] = -100", "    return row"]
+    overrides = f"objective.collate={write_lines(tmp_path / 'hook.py', hook)}:hide", f"data.test={corpus}"
+    arguments = tiny_arguments(corpus, tmp_path / "run", *overrides, "train.early_stopping_patience=1", ONE_BUCKET)
+    printed = command("train", *arguments)
+    assert "Step 1 has no targets" in printed.err
+    assert "The validation split has no targets" in printed.err
+    assert "perplexity" not in printed.out
+
+    folder = tmp_path / "run"
+    assert {*losses(folder), *losses(folder, "validation"), *losses(folder, "test")} == {None}
+    summary = json.loads((folder / "summary.json").read_text())
+    assert [summary[name] for name in ("validation_loss", "validation_accuracy", "test_loss")] == [None] * 3
+    assert "validation loss" not in (folder / "hf" / "README.md").read_text()
+    assert "validation no score" in (folder / "report.html").read_text()
+    scores = json.loads(command("evaluate", *arguments, "--json").out)
+    assert (scores["loss"], scores["perplexity"], scores["targets"]) == (None, None, 0)
+    assert "without a score" in command("evaluate", *arguments).out

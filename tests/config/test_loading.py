@@ -9,15 +9,6 @@ from mlm_tpu.config.schema import KEYS
 from tests.support import ROOT
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(text, *overrides):
-        (tmp_path / "my.yaml").write_text(text)
-        return load_config(tmp_path / "my.yaml", overrides)
-
-    return load
-
-
 def test_a_later_layer_wins_key_by_key(load, tmp_path):
     (tmp_path / "base.yaml").write_text("extends: bert-base\nmodel: {layers: 3, ffn: 5}\ndata: {train: a.txt}")
     config = load("extends: base.yaml\nmodel: {layers: 2}", "model.heads=4")

@@ -15,7 +15,10 @@ PATCHES = [patches.flat_buckets]
 def main(corpus, result, *arguments):
     require_loopback_only()
     storage.write_text(storage.locate("gs://bucket/data/part-0.txt"), Path(corpus).read_text())
-    arguments, folder = [*arguments, "data.train=gs://bucket/data/part-*.txt"], storage.locate("gs://bucket/runs/one")
+    arguments, folder = (
+        [*arguments, "data.train=gs://bucket/data/part-*.txt"],
+        storage.locate("gs://bucket/runs/one[1]"),
+    )
 
     with Pod(arguments, hosts=2, patches=[*PATCHES, patches.slow_steps]) as pod:
         pod.wait_for("step 12 ")

@@ -135,8 +135,9 @@ def sudo(*command):
 
 
 def docker(*arguments):
-    """Print the arguments and the TOKEN variable, for the test to check."""
-    print(json.dumps([arguments, os.environ.get("TOKEN")]))
+    """Record the arguments and the TOKEN variable, for the test to check."""
+    record = json.dumps([arguments, os.environ.get("TOKEN")])
+    (CLOUD / f"docker{os.environ['WORKER']}.json").write_text(record)
 
 
 TOOLS = {"gcloud": gcloud, "preempt": preempt, "uv": uv, "sudo": sudo, "docker": docker}

@@ -88,9 +88,11 @@ def test_a_preempted_slice_is_made_again_and_the_run_ends_as_if_it_never_was(
 @pytest.mark.parametrize(("status", "ours", "starts"), [(0, 0, 1), (2, 2, 1), (1, 2, 1), (75, 75, 3)])
 @pytest.mark.slow
 def test_only_an_interruption_is_retried_and_the_slice_always_goes(cloud, command, status, ours, starts):
-    cloud.trains_with('echo "<$TOKEN>"', f"exit {status}")
+    cloud.trains_with('echo "<$TOKEN>"', f'echo "$TOKEN" > {cloud.folder}/token$WORKER', f"exit {status}")
     printed = command(*LAUNCH, "launch.retries=2", f"launch.env={json.dumps({'TOKEN': NASTY})}", status=ours).out
-    assert printed.count(f"<{NASTY}>") == starts
+    assert (cloud.folder / "token0").read_text() == f"{NASTY}\n"
+    assert printed.splitlines().count("<***>") == starts
+    assert "pwned" not in printed
     assert cloud.calls("create", "scp", "delete") == ["create", *["scp"] * starts, "delete"]
     assert "pwned" not in (cloud.folder / "calls.jsonl").read_text()
 
@@ -119,8 +121,8 @@ def test_training_outlives_the_laptop_which_attaches_again_and_stops_it(cloud, c
 def test_a_kept_slice_runs_the_next_launch_and_can_run_an_image(cloud, command):
     cloud.trains_with("exit 2")
     command(*LAUNCH, "--keep", status=2)
-    printed = command(*LAUNCH, "--keep", f"launch.image={NASTY}", f"launch.env={json.dumps({'TOKEN': NASTY})}").out
-    arguments, token = next(json.loads(line) for line in printed.splitlines() if line.startswith("[["))
+    command(*LAUNCH, "--keep", f"launch.image={NASTY}", f"launch.env={json.dumps({'TOKEN': NASTY})}")
+    arguments, token = json.loads((cloud.folder / "docker0.json").read_text())
     assert (arguments[-3:], token) == ([NASTY, "train", "config.yaml"], NASTY)
     assert cloud.calls("create", "delete") == ["create"]
 

@@ -41,12 +41,14 @@ def test_the_step_is_lowered_for_a_tpu_in_bfloat16_with_its_kernels(arch, kernel
 def plan_for_one_chip(command, corpus, tmp_path, monkeypatch):
     """Runs `plan --tpu`, with the CPU in the chip's place."""
     monkeypatch.setattr(compiler, "described_devices", lambda tpu_slice: jax.devices())
+    monkeypatch.setattr(compiler, "is_installed", lambda: True)
     arguments = tiny_arguments(corpus, tmp_path, ONE_BUCKET)
-    return lambda status: command("plan", *arguments, "--tpu=v5e-1", "--json", status=status)
+    return lambda status, chip="--tpu=v5e-1": command("plan", *arguments, chip, "--json", status=status)
 
 
-def test_a_program_that_compiles_is_held_against_the_chips_memory(plan_for_one_chip):
-    stats = json.loads(plan_for_one_chip(status=0).out)
+@pytest.mark.parametrize("chip", ["--tpu=v5e-1", "launch.tpu=v5e-1"])
+def test_a_program_that_compiles_is_held_against_the_chips_memory(plan_for_one_chip, chip):
+    stats = json.loads(plan_for_one_chip(status=0, chip=chip).out)
     assert (stats["devices"], stats["fits"], stats["hbm_limit_bytes"]) == (1, True, 16 * GIB)
     assert stats["hbm_bytes"] > 12 * stats["parameters"]  # The weights and Adam's two moments are 4 bytes each.
 
