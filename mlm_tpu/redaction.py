@@ -23,7 +23,9 @@ _URL_PARAMETER = re.compile(
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """The text without the credentials of its URLs, and without these values."""
-    for secret in sorted(secrets, key=len, reverse=True):
+    # A log may show only some lines of a secret, such as a key file.
+    pieces = {piece for secret in secrets for piece in (secret, *secret.splitlines())}
+    for secret in sorted(pieces, key=len, reverse=True):
         if len(secret) >= _MIN_SECRET_CHARACTERS:
             text = text.replace(secret, HIDDEN)
     for pattern in (_URL_CREDENTIALS, _URL_PARAMETER):

@@ -4,7 +4,6 @@ Orbax's CheckpointManager is not used. It would wait for all hosts where one alo
 checkpoint as unfinished.
 """
 
-import glob
 import json
 import logging
 import traceback
@@ -13,12 +12,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-from etils import epath
 
 from mlm_tpu import console, storage
 from mlm_tpu.distributed import cluster
@@ -28,6 +26,7 @@ from mlm_tpu.training import checkpoint_format
 from mlm_tpu.training.checkpoint_errors import DamagedCheckpoint, damaged, read_with_retries
 from mlm_tpu.training.checkpoint_format import METADATA_ITEM, Items
 from mlm_tpu.training.checkpoint_steps import complete_steps
+from mlm_tpu.training.orbax_path import LiteralPath
 from mlm_tpu.training.state import TrainProgress, TrainState
 
 T = TypeVar("T")
@@ -41,18 +40,6 @@ def _is_not_orbax_traceback(record: logging.LogRecord) -> bool:
 
 logging.getLogger("absl").addFilter(_is_not_orbax_traceback)
 logging.getLogger("asyncio").addFilter(_is_not_orbax_traceback)
-
-
-class _LiteralPath(epath.gpath.PosixGPath):
-    """Orbax finds the files that it has written by `glob`. In etils, that takes the folder's own name for a pattern."""
-
-    @classmethod
-    def of(cls, path: storage.Location) -> Self:
-        return cls(str(path))
-
-    def glob(self, pattern: str) -> Iterator[Self]:
-        for match in epath.Path(glob.escape(str(self))).glob(pattern):
-            yield type(self)(str(match))
 
 
 class Checkpoints:
@@ -78,7 +65,7 @@ class Checkpoints:
         arguments[METADATA_ITEM] = ocp.args.JsonSave(metadata)
         self._checkpointer = self._checkpointer or ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
         with self._explain_write_errors(progress.step):
-            folder = _LiteralPath.of(self._path(progress.step))
+            folder = LiteralPath.of(self._path(progress.step))
             self._checkpointer.save(folder, args=ocp.args.Composite(**arguments), force=True)
         self._pending_save = ThreadPoolExecutor(1).submit(self._finish_save, self._checkpointer, progress)
 
@@ -209,7 +196,7 @@ class Checkpoints:
         """Onto the devices if all hosts take part, and else into this host's memory."""
         path = self._path(step)
         handler = ocp.StandardCheckpointHandler()  # Unlike a checkpointer, it does not wait for other hosts.
-        folders = {item: _LiteralPath.of(path / item) for item in like}
+        folders = {item: LiteralPath.of(path / item) for item in like}
 
         def add_missing_indexes() -> None:
             """Release 2227fea wrote the arrays without their index if output_dir had a [bracket] in it."""

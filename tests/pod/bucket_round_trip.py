@@ -25,6 +25,7 @@ def main(corpus, result, *arguments):
         pod.processes[0].terminate()
         first = pod.end(75, 75)
     storage.write_text(folder / "checkpoints" / "30" / "weights" / "half", "as a kill in a save leaves it")
+    storage.write_text(storage.locate("gs://bucket/runs/one1/checkpoints/30/kept"), "its name matches the pattern")
     [second] = run(arguments, patches=PATCHES)  # on a new host, whose disk is empty
     run([str(folder), f"{result}/exported"], patches=PATCHES, command="export")
 

@@ -28,6 +28,7 @@ def test_a_run_in_a_bucket_stops_resumes_on_a_new_host_and_exports(arch, undistu
     assert {name.split("/")[1] for name in run if name.startswith("checkpoints/")} - {""} == {"20", "30", "40"}
     assert any(name.startswith("tensorboard/") for name in run)
     assert not any(name.endswith("half") for name in run)
+    assert "bucket/runs/one1/checkpoints/30/kept" in report["after_restart"]
     if arch == "bert":
         assert {f"bucket/runs/one[1]/earlier/1/{name}" for name in run if not name.endswith("/")} <= {
             *report["after_restart"]

@@ -13,8 +13,9 @@ import pytest
 from upath import UPath
 
 from mlm_tpu import UserError, storage
-from mlm_tpu.training import checkpoint_errors, checkpoints
+from mlm_tpu.training import checkpoint_errors
 from mlm_tpu.training.checkpoints import Checkpoints
+from mlm_tpu.training.orbax_path import LiteralPath
 from mlm_tpu.training.state import RankedStep, TrainProgress, TrainState
 from tests.support import contents
 
@@ -80,7 +81,7 @@ def test_a_folders_name_is_not_a_pattern(tmp_path, name):
 
 def test_a_checkpoint_that_a_release_wrote_under_brackets_opens(tmp_path, monkeypatch):
     with monkeypatch.context() as released:
-        released.setattr(checkpoints._LiteralPath, "of", str)
+        released.setattr(LiteralPath, "of", str)
         folder = save(tmp_path / "run[1]", 2)
     assert not (folder / "2" / "weights" / "manifest.ocdbt").exists()
     assert resumed_step(folder) == 2
