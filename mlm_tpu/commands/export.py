@@ -1,9 +1,14 @@
 """`export`: any checkpoint of a run as a Hugging Face folder."""
 
+from dataclasses import replace
+
 from mlm_tpu import console, storage
 from mlm_tpu.errors import UserError
+from mlm_tpu.hf.configs import kept_fields, without_token_ids
 from mlm_tpu.hf.exporting import write_model
+from mlm_tpu.hf.pretrained import read_local_config
 from mlm_tpu.models.network import Network
+from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.tokenization.tokenizer import Tokenizer
@@ -31,7 +36,23 @@ def export_step(folder: RunFolder, manifest: Manifest, step: int, target: storag
         weights = Checkpoints(folder.checkpoints).weights_on_host(step, Network(manifest.spec).shapes)
         tokenizer = Tokenizer.open(folder.tokenizer)
         validation_loss = loss_at(read_metrics(folder.metrics), step, "validation")
-        write_model(target, manifest.spec, weights, tokenizer, manifest.config, step, validation_loss)
+        write_model(target, _spec_with_hf_config(manifest), weights, tokenizer, manifest.config, step, validation_loss)
+
+
+def _spec_with_hf_config(manifest: Manifest) -> ModelSpec:
+    """Earlier releases did not store the config.json of `model.init_from`, so for their runs it is read again."""
+    spec = manifest.spec
+    settings = manifest.config.model
+    if not settings.init_from or spec.hf_config:
+        return spec
+    fields = kept_fields(read_local_config(settings.init_from))
+    if fields.get("model_type") != spec.model_type:
+        console.warn(
+            f"The run has no copy of the config.json of {settings.init_from}, and this machine has none either. "
+            "Fields that training does not use, such as classifier_pooling, get their defaults in the export."
+        )
+        return spec
+    return replace(spec, hf_config=without_token_ids(fields) if settings.resize_vocab else fields)
 
 
 def _choose_step(checkpoints: Checkpoints, wanted: str | None) -> int:

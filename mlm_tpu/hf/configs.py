@@ -97,11 +97,25 @@ _TABLES: dict[Arch, _ConfigTable] = {
     ),
 }
 
+_UNKEPT = {
+    # They describe the files, or name code that an export lacks.
+    "auto_map",
+    "dtype",
+    "quantization_config",
+    "tokenizer_class",
+    "torch_dtype",
+    "transformers_version",
+    # Transformers 5's spellings, which would overrule those that both versions read.
+    "layer_types",
+    "rope_parameters",
+    "scale_decoder_outputs",
+}
+
 
 def to_hf_config(spec: ModelSpec, tokenizer: Tokenizer, settings: ModelConfig) -> HfConfig:
     """The content of config.json, in the spelling that both Transformers 4 and 5 read."""
     table = _TABLES[spec.arch]
-    return {
+    ours = {
         "architectures": [MODEL_TYPES[spec.model_type].pretraining_class],
         "model_type": spec.model_type,
         "vocab_size": spec.vocab_size,
@@ -114,6 +128,19 @@ def to_hf_config(spec: ModelSpec, tokenizer: Tokenizer, settings: ModelConfig) -
         **dict.fromkeys(table.attention_dropout, settings.attention_dropout_rate),
         **(_t5_keys(spec, tokenizer) if spec.arch == "t5" else _encoder_keys(spec, tokenizer)),
     }
+    # No weight depends on these ids, so a loaded model's stay.
+    theirs = {key: spec.hf_config[key] for key in ("bos_token_id", "eos_token_id") if key in spec.hf_config}
+    return spec.hf_config | ours | (theirs if spec.arch != "t5" else {})
+
+
+def kept_fields(config_json: HfConfig) -> HfConfig:
+    """The fields of a config.json that can still be true of its model once that is trained and exported."""
+    return {key: value for key, value in config_json.items() if key not in _UNKEPT and not key.startswith("_")}
+
+
+def without_token_ids(config: HfConfig) -> HfConfig:
+    """The fields that hold for another vocabulary too."""
+    return {key: value for key, value in config.items() if not key.endswith(("_token_id", "vocab_list"))}
 
 
 def from_hf_config(config: HfConfig, *, tied: bool) -> ModelSpec:

@@ -6,6 +6,7 @@ from mlm_tpu import storage
 from mlm_tpu.config.schema import Config
 from mlm_tpu.hf.configs import to_hf_config
 from mlm_tpu.hf.converting import to_hf
+from mlm_tpu.hf.tokenizer_files import write_tokenizer
 from mlm_tpu.models.network import Network, Weights
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tokenization.tokenizer import Tokenizer
@@ -47,14 +48,11 @@ def write_model(
     validation_loss: float | None,
 ) -> None:
     network = Network(spec)
-    has_token_types = spec.token_types > 1
-    input_names = ["input_ids", *(["token_type_ids"] if has_token_types else []), "attention_mask"]
-    max_length = spec.max_length or config.batch.max_length
     with storage.staged(target) as folder:
         save_file(to_hf(network, weights), folder / "model.safetensors", metadata={"format": "pt"})
         storage.write_json(folder / "config.json", to_hf_config(spec, tokenizer, config.model))
         storage.write_text(folder / "README.md", _model_card(network, config, step, validation_loss))
-        tokenizer.save(folder, model_max_length=max_length, model_input_names=input_names)
+        write_tokenizer(folder, tokenizer, spec, config)
 
 
 def _model_card(network: Network, config: Config, step: int, validation_loss: float | None) -> str:

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 
 from mlm_tpu import console, storage
 from mlm_tpu.errors import UserError, first_line
-from mlm_tpu.hf.configs import MODEL_TYPES, HfConfig, from_hf_config
+from mlm_tpu.hf.configs import MODEL_TYPES, HfConfig, from_hf_config, kept_fields
 from mlm_tpu.models.spec import ModelSpec
 
 _WEIGHTS_FILE = "model.safetensors"
@@ -90,7 +90,24 @@ class Pretrained:
 def open_pretrained(source: str, key: str = "model.init_from") -> Pretrained:
     """`key` is what errors call the source."""
     repository = _Repository(source, key)
-    config = _read_config(repository)
+    config_json, config = _read_config(repository)
+    pretrained = _open(repository, config)
+    return replace(pretrained, spec=replace(pretrained.spec, hf_config=kept_fields(config_json)))
+
+
+def read_local_config(source: str) -> HfConfig:
+    """A model's config.json, from its folder or the Hub's cache. It is empty if this machine has none."""
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        folder = Path(os.path.expanduser(source))
+        file = folder / "config.json" if folder.is_dir() else try_to_load_from_cache(source, "config.json")
+        return storage.read_json(Path(file)) if isinstance(file, str | Path) else {}
+    except (OSError, UserError, ValueError):  # The last is for a path that is no valid name on the Hub.
+        return {}
+
+
+def _open(repository: _Repository, config: HfConfig) -> Pretrained:
     arch = MODEL_TYPES[config["model_type"]].arch
     tensors = _Tensors(repository, _open_safetensors(repository), is_t5=arch == "t5")
     if arch == "t5":
@@ -125,16 +142,18 @@ def _with_stored_frequencies(spec: ModelSpec, tensors: _Tensors) -> ModelSpec:
     return replace(spec, stored_frequencies=tuple(stored.tolist()))
 
 
-def _read_config(repository: _Repository) -> HfConfig:
+def _read_config(repository: _Repository) -> tuple[HfConfig, HfConfig]:
+    """config.json as it is, and as Transformers completes it."""
     from transformers import AutoConfig
 
     config_file = repository.fetch("config.json")
     if config_file is None:
         raise repository.error("holds no config.json.\nFor a run, give its hf/ folder.")
-    model_type = storage.read_json(config_file).get("model_type")
+    config_json = storage.read_json(config_file)
+    model_type = config_json.get("model_type")
     if model_type not in MODEL_TYPES:
         raise repository.error(f"is a {model_type} model.\nUse one of: {', '.join(MODEL_TYPES)}.")
-    return AutoConfig.from_pretrained(config_file.parent).to_dict()
+    return config_json, AutoConfig.from_pretrained(config_file.parent).to_dict()
 
 
 def _open_safetensors(repository: _Repository) -> dict[str, safe_open]:

@@ -10,6 +10,7 @@ from mlm_tpu.inference.fill_mask import Candidates, encode_with_masks, fill_mask
 from mlm_tpu.inference.overlong import Chunk, Overlong, cut_into_chunks
 from mlm_tpu.inference.runner import Query, Runner
 from mlm_tpu.models.network import Network, Weights
+from mlm_tpu.tokenization.masks import with_typed_masks
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 _DEFAULT_MAX_LENGTH = 4096  # Relative positions set no limit, but attention's memory grows by the square.
@@ -22,7 +23,7 @@ class LoadedModel:
         if tokenizer.size > network.spec.vocab_size:
             raise UserError("The model has fewer embedding rows than its tokenizer has tokens.\nSave it with its own.")
         self._spec = network.spec
-        self._tokenizer = tokenizer
+        self._tokenizer = with_typed_masks(tokenizer)
         self._runner = Runner(network, weights)
         self._prefix, self._suffix = tokenizer.template_ids
         self._max_tokens = (self._spec.max_length or _DEFAULT_MAX_LENGTH) - len(self._prefix) - len(self._suffix)

@@ -1,6 +1,6 @@
 """All that decides a model's weights and logits. It needs no JAX. `runs/format_1.py` says how a run stores it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from mlm_tpu.architectures import ARCHITECTURES, Arch, Traits
@@ -41,6 +41,8 @@ class ModelSpec:
     decoder_layers: int = 0
     relative_buckets: int = 32
     relative_max_distance: int = 128
+    # The config.json of a loaded model. It decides nothing here: an export passes on the fields that we do not use.
+    hf_config: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def from_config(

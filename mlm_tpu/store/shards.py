@@ -108,7 +108,13 @@ def _tokenize_chunk(records: list[Record], tokenizer: Tokenizer) -> tuple[pa.Rec
     counts["dropped"] = len(records) - len(kept)
     counts["without_tokens"] = int(np.count_nonzero(~has_tokens))
     counts["unknown_tokens"] = int(np.count_nonzero(tokens == tokenizer.special_token_id("unk_token")))
+    counts.update(count_dropped_text(texts, tokenizer))
     return pa.record_batch(columns), counts
+
+
+def count_dropped_text(texts: list[str], tokenizer: Tokenizer) -> Counter[str]:
+    """Counts of "characters" and of "dropped_characters". The stores of earlier releases lack them."""
+    return Counter(characters=sum(map(len, texts)), dropped_characters=tokenizer.count_dropped(texts))
 
 
 def _hashes(texts: list[str]) -> NDArray[np.uint64]:

@@ -2,14 +2,17 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tokenizers
+from tokenizers import processors
 
-from mlm_tpu import storage
+from mlm_tpu import console, storage
 from mlm_tpu.errors import UserError, first_line
-from mlm_tpu.tokenization import residues, sentencepiece_models, special_tokens, vocabularies
+from mlm_tpu.tokenization import esm, residues, sentencepiece_models, special_tokens, transformers_classes, vocabularies
+from mlm_tpu.tokenization.origin import ORIGIN_FILE, Origin
 from mlm_tpu.tokenization.tokenizer import SPECIAL_TOKEN_KEYS, Tokenizer
 
 # For special tokens that no tokenizer_config.json names. The first spelling that the vocabulary has is taken.
@@ -22,22 +25,16 @@ _USUAL_SPELLINGS = {
     "sep_token": ("[SEP]", "<sep>", "</s>", "<eos>"),
     "mask_token": ("[MASK]", "<mask>"),
 }
-_TRANSFORMERS_CONFIGS = ("config.json", "tokenizer_config.json")
 _TOKENIZER_FILE_PATTERNS = ("tokenizer.json", "*.model", "vocab.json", "vocab.txt")  # in order of preference
 _MIN_TEXT_TOKENS = 2
 
 
 def load_tokenizer(source: str, key: str = "tokenizer.source", lowercase: bool | None = None) -> Tokenizer:
     """Load a tokenizer. Errors name `key`, the config key that gave `source`. `lowercase` applies to a vocab.txt."""
-    if source in residues.KINDS:
-        return _from_bare_backend(residues.build_backend(source), {})
-
-    expanded = os.path.expanduser(source)
     try:
-        file = _find_tokenizer_file(Path(expanded))
-        tokenizer = _from_file(file, lowercase) if file else _from_transformers(expanded)
-    except UserError:
-        raise
+        tokenizer = _load(os.path.expanduser(source), lowercase)
+    except UserError as error:  # The loaders say what is wrong with it, and leave its name to this function.
+        raise UserError(f"{key}: {source} cannot be loaded: {error}") from None
     except Exception as error:  # These libraries raise most kinds, plain Exception among them.
         raise UserError(
             f"{key}: no tokenizer loads from {source} ({first_line(error)})\n"
@@ -49,7 +46,18 @@ def load_tokenizer(source: str, key: str = "tokenizer.source", lowercase: bool |
         raise UserError(f"{key}: {source} holds no vocabulary.\nSet tokenizer.source to the model's tokenizer.")
     tokenizer.backend.no_padding()
     tokenizer.backend.no_truncation()
-    return tokenizer
+    _warn_of_default_lower_case(tokenizer, f"{key}: {source}")
+    return replace(tokenizer, origin=replace(tokenizer.origin, source=source))
+
+
+def _load(source: str, lowercase: bool | None) -> Tokenizer:
+    if source in residues.KINDS:
+        return _from_bare_backend(residues.build_backend(source), {}, Origin())
+    path = Path(source)
+    if (path / ORIGIN_FILE).is_file():  # a run's tokenizer
+        return Tokenizer.open(path)
+    file = _find_tokenizer_file(path)
+    return _from_file(file, lowercase) if file else transformers_classes.load_pretrained(source)
 
 
 def _find_tokenizer_file(path: Path) -> Path | None:
@@ -58,7 +66,7 @@ def _find_tokenizer_file(path: Path) -> Path | None:
         return path
     if not path.is_dir():
         return None
-    if any((path / name).exists() for name in _TRANSFORMERS_CONFIGS):
+    if _suits_auto_tokenizer(path):
         return None
     for pattern in _TOKENIZER_FILE_PATTERNS:
         matches = sorted(path.glob(pattern))
@@ -67,43 +75,104 @@ def _find_tokenizer_file(path: Path) -> Path | None:
     return None
 
 
-def _from_transformers(source: str) -> Tokenizer:
-    from transformers import AutoTokenizer
-
-    loaded = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    special_tokens_map = {key: str(getattr(loaded, key)) for key in SPECIAL_TOKEN_KEYS if getattr(loaded, key, None)}
-    if type(loaded).__name__ == "EsmTokenizer":  # It is written in Python, and has no pipeline to copy.
-        return _from_bare_backend(vocabularies.esm_backend(loaded.get_vocab()), special_tokens_map)
-    backend = tokenizers.Tokenizer.from_str(loaded.backend_tokenizer.to_str())
-    return Tokenizer(backend, special_tokens_map)
+def _suits_auto_tokenizer(folder: Path) -> bool:
+    """Whether the folder has a config from which `AutoTokenizer` can tell how to read its vocabulary."""
+    config_file = folder / "tokenizer_config.json"
+    if (folder / "config.json").exists():
+        return True
+    if not config_file.exists():
+        return False
+    return (folder / "tokenizer.json").exists() or "tokenizer_class" in storage.read_json(config_file)
 
 
 def _from_file(path: Path, lowercase: bool | None) -> Tokenizer:
     """Load a vocab.txt, a SentencePiece model, a tokenizer.json, or a vocab.json with its merges.txt."""
-    config_file = path.with_name("tokenizer_config.json")
-    config = storage.read_json(config_file) if config_file.exists() else {}
-    declared = {key: _token_text(config[key]) for key in SPECIAL_TOKEN_KEYS if config.get(key)}
     if path.name == "merges.txt":
         path = path.with_name("vocab.json")
-
     if path.suffix == ".txt":
-        if lowercase is None:
-            lowercase = config.get("do_lower_case")
-        return _from_bare_backend(vocabularies.from_vocab_txt(path, lowercase), declared)
-
+        return _from_vocab_txt(path, lowercase)
     if path.suffix != ".json":
-        backend, declared_by_model = sentencepiece_models.convert(path)
-        return _from_bare_backend(backend, declared_by_model | declared)
-
+        return _from_sentencepiece(path)
     content = storage.read_json(path)
     is_tokenizer_json = isinstance(content.get("model"), dict)  # In a vocab.json, "model" may be a token.
-    if is_tokenizer_json:
-        backend = tokenizers.Tokenizer.from_str(json.dumps(content))
-        special_tokens_map = _register_special_tokens(backend, declared)
-        return Tokenizer(backend, special_tokens_map)
+    return _from_tokenizer_json(path, content) if is_tokenizer_json else _from_vocab_json(path, content)
 
-    backend = vocabularies.from_vocab_json(path, config.get("add_prefix_space", False))
-    return _from_bare_backend(backend, declared)
+
+def _from_vocab_txt(path: Path, lowercase: bool | None) -> Tokenizer:
+    """ESM's pipeline if it has ESM's special tokens, and otherwise BERT's."""
+    tokens = vocabularies.read_vocab_txt(path)
+    is_esm = vocabularies.is_esm(tokens)
+    casing: dict[str, bool] = {}
+    if lowercase is not None and not is_esm:
+        casing = {"do_lower_case": lowercase}
+    elif not is_esm and not path.with_name("tokenizer_config.json").exists():
+        casing = vocabularies.guess_casing(tokens)
+
+    if _has_settings_beside(path):
+        files = {"vocab.txt": "".join(f"{token}\n" for token in tokens).encode()}
+        default_class = "EsmTokenizer" if is_esm else "BertTokenizer"
+        return transformers_classes.load_vocabulary(files, path.parent, default_class, casing)
+
+    vocabulary = {token: token_id for token_id, token in enumerate(tokens)}
+    if not is_esm:
+        return _from_bare_backend(vocabularies.wordpiece_backend(vocabulary, **casing), {}, Origin("vocabulary"))
+    tokenizer = _from_bare_backend(esm.build_backend(vocabulary), {"sep_token": "<eos>"}, Origin("vocabulary"))
+    eos = tokenizer.special_tokens_map.get("eos_token")
+    special_tokens.set_template(tokenizer.backend, "<cls>", eos, token_types=False)
+    return tokenizer
+
+
+def _from_vocab_json(path: Path, vocabulary: dict[str, int]) -> Tokenizer:
+    """RoBERTa's pipeline if it has RoBERTa's special tokens, and otherwise GPT-2's."""
+    is_roberta = "<s>" in vocabulary and "</s>" in vocabulary
+    if not _has_settings_beside(path):
+        tokenizer = _from_bare_backend(vocabularies.byte_level_backend(path), {}, Origin("vocabulary"))
+        if tokenizer.template_ids == ([vocabulary.get("<s>")], [vocabulary.get("</s>")]):
+            tokenizer.backend.post_processor = processors.RobertaProcessing(
+                ("</s>", vocabulary["</s>"]), ("<s>", vocabulary["<s>"]), add_prefix_space=False
+            )
+        return tokenizer
+
+    files = {"vocab.json": path.read_bytes(), "merges.txt": vocabularies.merges_file(path).read_bytes()}
+    default_class = "RobertaTokenizer" if is_roberta else "GPT2Tokenizer"
+    loaded = transformers_classes.load_vocabulary(files, path.parent, default_class, {})
+    # GPT-2's class knows no pad or mask token, though the vocabulary may have them.
+    return replace(loaded, special_tokens_map=_register_special_tokens(loaded.backend, loaded.special_tokens_map))
+
+
+def _from_sentencepiece(path: Path) -> Tokenizer:
+    model = path.read_bytes()
+    backend, declared_by_model = sentencepiece_models.convert(model)
+    origin = Origin("sentencepiece", sentencepiece_name="spiece.model", sentencepiece_model=model)
+    return _from_bare_backend(backend, declared_by_model | _declared_special_tokens(path), origin)
+
+
+def _from_tokenizer_json(path: Path, definition: dict[str, Any]) -> Tokenizer:
+    backend = tokenizers.Tokenizer.from_str(json.dumps(definition))
+    declared = _declared_special_tokens(path)
+    if definition["model"].get("unk_token"):
+        declared.setdefault("unk_token", definition["model"]["unk_token"])
+    special_tokens_map = _register_special_tokens(backend, declared)
+    settings = transformers_classes.kept_settings(_read_beside(path, "tokenizer_config.json"))
+    return Tokenizer(backend, special_tokens_map, Origin("pipeline", settings))
+
+
+def _has_settings_beside(path: Path) -> bool:
+    return any(path.with_name(name).exists() for name in transformers_classes.SETTINGS_FILES)
+
+
+def _read_beside(path: Path, name: str) -> dict[str, Any]:
+    file = path.with_name(name)
+    return storage.read_json(file) if file.exists() else {}
+
+
+def _declared_special_tokens(path: Path) -> dict[str, str]:
+    """The special tokens that the files beside this one name."""
+    declared: dict[str, str] = {}
+    for name in ("special_tokens_map.json", "tokenizer_config.json"):
+        content = _read_beside(path, name)
+        declared |= {key: _token_text(content[key]) for key in SPECIAL_TOKEN_KEYS if content.get(key)}
+    return declared
 
 
 def _token_text(token: str | dict[str, Any]) -> str:
@@ -111,14 +180,14 @@ def _token_text(token: str | dict[str, Any]) -> str:
     return token["content"] if isinstance(token, dict) else token
 
 
-def _from_bare_backend(backend: tokenizers.Tokenizer, declared: dict[str, str]) -> Tokenizer:
+def _from_bare_backend(backend: tokenizers.Tokenizer, declared: dict[str, str], origin: Origin) -> Tokenizer:
     """Complete a pipeline that has no template of its own: with its special tokens, and BERT's template."""
     special_tokens_map = _register_special_tokens(backend, declared)
     if "sep_token" in special_tokens_map:
         first = special_tokens_map.get("cls_token")
         last = special_tokens_map["sep_token"]
         special_tokens.set_template(backend, first, last, token_types=True)
-    return Tokenizer(backend, special_tokens_map)
+    return Tokenizer(backend, special_tokens_map, origin)
 
 
 def _register_special_tokens(backend: tokenizers.Tokenizer, declared: dict[str, str]) -> dict[str, str]:
@@ -143,3 +212,15 @@ def _find_special_tokens(vocabulary: dict[str, int], declared: dict[str, str]) -
         if token in vocabulary:
             special_tokens_map[key] = token
     return special_tokens_map
+
+
+def _warn_of_default_lower_case(tokenizer: Tokenizer, name: str) -> None:
+    """`BertTokenizer` lower-cases unless it is told not to, whatever its vocabulary holds."""
+    settings = tokenizer.origin.settings
+    if settings.get("tokenizer_class") != "BertTokenizer" or "do_lower_case" in settings:
+        return
+    if not vocabularies.guess_casing(list(tokenizer.backend.get_vocab(with_added_tokens=False)))["do_lower_case"]:
+        console.warn(
+            f"{name} has capitals in its vocabulary, but lower-cases text, which is BertTokenizer's default. "
+            'If it is cased, put "do_lower_case": false in its tokenizer_config.json.'
+        )

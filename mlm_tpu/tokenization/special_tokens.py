@@ -16,16 +16,16 @@ def register(backend: tokenizers.Tokenizer, token: str, *, is_mask: bool) -> Non
     backend.add_special_tokens([tokenizers.AddedToken(token, lstrip=is_mask, normalized=False)])
 
 
-def set_template(backend: tokenizers.Tokenizer, first: str | None, last: str, *, token_types: bool) -> None:
-    """Make `backend` put `first`, if any, before a text and `last` after it, as BERT does with [CLS] and [SEP].
+def set_template(backend: tokenizers.Tokenizer, first: str | None, last: str | None, *, token_types: bool) -> None:
+    """Make `backend` put `first` before a text and `last` after it, as BERT does with [CLS] and [SEP].
 
     With `token_types`, the second text of a pair has token type 1.
     """
-    single = f"{first} $A {last}" if first else f"$A {last}"
-    second = f"$B:1 {last}:1" if token_types else f"$B {last}"
+    single = [piece for piece in (first, "$A", last) if piece]
+    second = [f"{piece}:{int(token_types)}" for piece in ("$B", last) if piece]
     backend.post_processor = processors.TemplateProcessing(
-        single=single.split(),
-        pair=f"{single} {second}".split(),
+        single=single,
+        pair=single + second,
         special_tokens=[(token, backend.token_to_id(token)) for token in (first, last) if token],
     )
 

@@ -1,10 +1,11 @@
 """`Tokenizer`: a `tokenizers` pipeline, its special tokens, and what the tasks need to know about its ids."""
 
+import hashlib
 import json
 import re
 import string
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -16,10 +17,13 @@ from tokenizers import processors
 
 from mlm_tpu import storage
 from mlm_tpu.cache import digest
-from mlm_tpu.errors import UserError
-from mlm_tpu.tokenization import residues, special_tokens, word_cache
+from mlm_tpu.errors import UserError, first_line
+from mlm_tpu.tokenization import dropped_text, residues, sentencepiece_models, special_tokens, word_cache
+from mlm_tpu.tokenization.origin import Origin
 
 SPECIAL_TOKEN_KEYS = ("pad_token", "unk_token", "bos_token", "eos_token", "cls_token", "sep_token", "mask_token")
+# A model's own tokenizer class rebuilds the pipeline its way; this one runs tokenizer.json as it is.
+GENERIC_CLASS = "PreTrainedTokenizerFast"
 
 # The library needs some hundred bytes per character, so a longer record is encoded in pieces.
 _MAX_PIECE_CHARACTERS = 1 << 20
@@ -41,6 +45,7 @@ class Tokenizer:
 
     backend: tokenizers.Tokenizer
     special_tokens_map: dict[str, str]  # such as {"mask_token": "[MASK]"}
+    origin: Origin = field(default_factory=Origin)
 
     # Saving and converting
 
@@ -51,20 +56,27 @@ class Tokenizer:
         definition = storage.read_json(folder / "tokenizer.json")
         backend = tokenizers.Tokenizer.from_str(json.dumps(definition))
         special_tokens_map = {key: config[key] for key in SPECIAL_TOKEN_KEYS if key in config}
-        return cls(backend, special_tokens_map)
+        return cls(backend, special_tokens_map, Origin.open(folder))
 
-    def save(self, folder: storage.Location, **settings: Any) -> None:
-        """Write the files that `AutoTokenizer` loads. `settings` are added to tokenizer_config.json."""
+    def save(self, folder: storage.Location) -> None:
+        """Write the files that `open` reads. `AutoTokenizer` loads them too."""
+        self.origin.save(folder)
+        storage.write_text(folder / "tokenizer.json", self.backend.to_str())
+        storage.write_json(folder / "tokenizer_config.json", self.generic_config())
+
+    def generic_config(self) -> dict[str, Any]:
+        """A tokenizer_config.json under which Transformers runs the pipeline as it is."""
         config = {
-            # A model's own tokenizer class would rebuild the pipeline its way; this one runs tokenizer.json as it is.
-            "tokenizer_class": "PreTrainedTokenizerFast",
+            "tokenizer_class": GENERIC_CLASS,
             "model_input_names": ["input_ids", "attention_mask"],
             "clean_up_tokenization_spaces": False,
             **self.special_tokens_map,
-            **settings,
         }
-        storage.write_text(folder / "tokenizer.json", self.backend.to_str())
-        storage.write_json(folder / "tokenizer_config.json", config)
+        # Transformers 4 overwrites the pipeline's value with this one, or else with false.
+        pre_tokenizer = self.definition["pre_tokenizer"] or {}
+        if "add_prefix_space" in pre_tokenizer:
+            return config | {"add_prefix_space": pre_tokenizer["add_prefix_space"]}
+        return config
 
     def for_transformers(self) -> Any:
         """This tokenizer as a Transformers `PreTrainedTokenizerFast`."""
@@ -84,11 +96,12 @@ class Tokenizer:
         new_numbers = reversed(range(len(self.sentinels), sentinels))
         new_sentinels = [_sentinel_token(number) for number in new_numbers]
 
-        backend = self._copy_backend()
-        for token in [*missing.values(), *new_sentinels]:
+        tokens = [*missing.values(), *new_sentinels]
+        backend = self._backend_with_room_for(tokens)
+        for token in tokens:
             is_mask = token in new_sentinels or token == missing.get("mask_token")
             special_tokens.register(backend, token, is_mask=is_mask)
-        return Tokenizer(backend, self.special_tokens_map | missing)
+        return Tokenizer(backend, self.special_tokens_map | missing, self.origin)
 
     def with_eos_template(self) -> "Tokenizer":
         """This tokenizer with T5's template: nothing before a text, and EOS after it."""
@@ -100,7 +113,22 @@ class Tokenizer:
         backend.post_processor = processors.TemplateProcessing(
             single=f"$A {eos}", pair=f"$A {eos} $B {eos}", special_tokens=[(eos, eos_id)]
         )
-        return Tokenizer(backend, self.special_tokens_map)
+        # The class that it came with would put its own template back.
+        origin = replace(self.origin, settings=self.origin.settings | {"tokenizer_class": GENERIC_CLASS})
+        return Tokenizer(backend, self.special_tokens_map, origin)
+
+    def _backend_with_room_for(self, tokens: list[str]) -> tokenizers.Tokenizer:
+        """A copy of the backend to which these tokens can be added.
+
+        The library numbers a new token by counting the old ones. Where ids have gaps, as a repeated line in a vocab.txt
+        leaves, that id is taken. So the model is given the new tokens first.
+        """
+        definition = json.loads(self.backend.to_str())
+        model_vocabulary = definition["model"]["vocab"]
+        if len(self.vocabulary) < self.size and isinstance(model_vocabulary, dict):
+            new_tokens = [token for token in dict.fromkeys(tokens) if token not in self.vocabulary]
+            model_vocabulary.update((token, token_id) for token_id, token in enumerate(new_tokens, self.size))
+        return tokenizers.Tokenizer.from_str(json.dumps(definition))
 
     def _copy_backend(self) -> tokenizers.Tokenizer:
         return tokenizers.Tokenizer.from_str(self.backend.to_str())
@@ -109,7 +137,18 @@ class Tokenizer:
 
     def encode(self, records: list[str]) -> list[list[int]]:
         """The ids of each record, without the template. Text that spells a special token is encoded as plain text."""
-        encodings = self._plain_text_backend.encode_batch_fast(records, add_special_tokens=False)
+        if self.origin.kind == "sentencepiece":
+            return self._sentencepiece.encode(records)
+        backend = self._plain_text_backend
+        try:
+            encodings = backend.encode_batch_fast(records, add_special_tokens=False)
+        except Exception as error:  # The library raises no narrower kind.
+            if "unk" not in str(error).lower():
+                raise
+            raise UserError(
+                f"The tokenizer cannot encode some text, and has no unknown token for it ({first_line(error)}).\n"
+                "Use a tokenizer that has one."
+            ) from None
         return [encoding.ids for encoding in encodings]
 
     def encode_flat(self, records: list[str]) -> tuple[NDArray[np.integer], NDArray[np.int64]]:
@@ -127,6 +166,12 @@ class Tokenizer:
         tokens: NDArray[np.integer] = np.fromiter(chain.from_iterable(ids_per_record), dtype)
         lengths = np.array([len(ids) for ids in ids_per_record], np.int64)
         return tokens, lengths
+
+    def count_dropped(self, records: list[str]) -> int:
+        """How many characters leave no token, not even an unknown one. White space does not count."""
+        if self._ascii_id_table is not None:  # The built-in tokenizers drop stops on purpose, and report them so.
+            return 0
+        return self._drop_counter.count(records)
 
     def decode(self, ids: Iterable[Any]) -> str:
         """The text of these ids, special tokens included."""
@@ -151,9 +196,17 @@ class Tokenizer:
         return special_tokens.hide(self.backend, aliases)
 
     @cached_property
+    def _sentencepiece(self) -> Any:
+        return sentencepiece_models.plain_text_processor(self.origin.sentencepiece_model, self.special_ids)
+
+    @cached_property
+    def _drop_counter(self) -> dropped_text.DropCounter:
+        return dropped_text.DropCounter(self._plain_text_backend)
+
+    @cached_property
     def _word_encoder(self) -> word_cache.WordEncoder | None:
         """The fast path for BERT's pipeline, or None for another."""
-        if not word_cache.words_are_independent(self._definition):
+        if not word_cache.words_are_independent(self.definition):
             return None
         return word_cache.WordEncoder(self.encode)
 
@@ -163,7 +216,7 @@ class Tokenizer:
 
         For those, a look-up does what the pipeline does, a hundred times as fast.
         """
-        if not self.residues or not residues.is_built_in(self._definition):
+        if not self.residues or not residues.is_built_in(self.definition):
             return None
         ids_per_character = self.encode([chr(code) for code in range(128)])
         return np.array([ids[0] if ids else _NO_TOKEN for ids in ids_per_character], np.int32)
@@ -182,9 +235,17 @@ class Tokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of all that decides the ids of a text. Token stores and runs are keyed by it."""
-        parts = ("added_tokens", "normalizer", "pre_tokenizer", "model")
-        return digest([self._definition[part] for part in parts])
+        """A hash of all that decides the ids of a text, without the template. Token stores are keyed by it."""
+        parts = [self.definition[part] for part in ("added_tokens", "normalizer", "pre_tokenizer", "model")]
+        if self.origin.kind == "sentencepiece":
+            parts.append(hashlib.sha256(self.origin.sentencepiece_model).hexdigest())
+        return digest(parts)
+
+    @cached_property
+    def batch_fingerprint(self) -> str:
+        """A hash of all that a batch takes from the tokenizer: the ids, the template and the special tokens."""
+        special_ids = [self.special_token_id(key) for key in SPECIAL_TOKEN_KEYS]
+        return digest([self.fingerprint, self.template_ids, special_ids])
 
     @cached_property
     def is_text_token(self) -> NDArray[np.bool_]:
@@ -206,7 +267,7 @@ class Tokenizer:
 
     def word_starts(self) -> NDArray[np.bool_]:
         """[size]: whether an id begins a word, for whole-word masking."""
-        continuation_prefix = self._definition["model"].get("continuing_subword_prefix")
+        continuation_prefix = self.definition["model"].get("continuing_subword_prefix")
         space_prefixes = self._space_prefixes()
         if not continuation_prefix and not space_prefixes:
             raise UserError(
@@ -223,7 +284,7 @@ class Tokenizer:
 
     def _space_prefixes(self) -> tuple[str, ...]:
         """The characters with which a token spells the white space before it. Empty if the pipeline drops spaces."""
-        steps = [self._definition["normalizer"], self._definition["pre_tokenizer"]]
+        steps = [self.definition["normalizer"], self.definition["pre_tokenizer"]]
         pipeline = json.dumps(steps, ensure_ascii=False)
         if "ByteLevel" in pipeline:
             return _BYTE_LEVEL_SPACES
@@ -232,7 +293,7 @@ class Tokenizer:
         return ()
 
     @cached_property
-    def _definition(self) -> dict[str, Any]:
+    def definition(self) -> dict[str, Any]:
         """The content of its tokenizer.json."""
         return json.loads(self.backend.to_str())
 
@@ -270,7 +331,7 @@ class Tokenizer:
     @cached_property
     def special_ids(self) -> set[int]:
         """The ids of all special tokens: marked as such, in `special_tokens_map`, sentinels, or in the template."""
-        marked = {token["id"] for token in self._definition["added_tokens"] if token["special"]}
+        marked = {token["id"] for token in self.definition["added_tokens"] if token["special"]}
         mapped = {self.vocabulary[token] for token in self.special_tokens_map.values() if token in self.vocabulary}
         before, after = self.template_ids
         return {*marked, *mapped, *self.sentinels, *before, *after}

@@ -3,7 +3,7 @@
 import heapq
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from mlm_tpu.readers.corpus import Corpus, content_hash
 from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.tokenization import algorithms, special_tokens
 from mlm_tpu.tokenization.algorithms import PASSAGE_CHARACTERS
+from mlm_tpu.tokenization.origin import Origin
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 SAMPLE_CHARACTERS = 50_000_000
@@ -61,7 +62,8 @@ def train_or_reuse_tokenizer(corpora: list[Corpus], recipe: TokenizerRecipe, cac
         tokenizer.save(folder)
 
     key = [fingerprint(corpora, cache), recipe.cache_key()]
-    return Tokenizer.open(cache.folder("tokenizers", key, build))
+    cached = Tokenizer.open(cache.folder("tokenizers", key, build))
+    return replace(cached, origin=Origin())  # An earlier release may have cached it, without one.
 
 
 def _sample_corpora(corpora: list[Corpus], *, cover_alphabet: bool) -> list[str]:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from mlm_tpu.config.resolving import resolve
 from mlm_tpu.config.schema import Config, ModelConfig
 from mlm_tpu.errors import UserError
+from mlm_tpu.hf.configs import without_token_ids
+from mlm_tpu.hf.own_vocabulary import require_own_vocabulary
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tasks.special_tokens import require_special_token
 from mlm_tpu.tokenization.tokenizer import Tokenizer
@@ -30,7 +32,13 @@ def new_model_spec(
         return ModelSpec.from_config(settings, tokenizer.size, pad_id, max_length, mask_id)
     if settings.resize_vocab:
         token_dropout_id = None if init_from.token_dropout_id is None else mask_id
-        return replace(init_from, vocab_size=tokenizer.size, pad_id=pad_id, token_dropout_id=token_dropout_id)
+        return replace(
+            init_from,
+            vocab_size=tokenizer.size,
+            pad_id=pad_id,
+            token_dropout_id=token_dropout_id,
+            hf_config=without_token_ids(init_from.hf_config),
+        )
 
     if init_from.vocab_size < tokenizer.size:
         raise UserError(
@@ -43,4 +51,6 @@ def new_model_spec(
             f"model.init_from pads with id {init_from.pad_id}, but the tokenizer with {pad_id}.\n"
             "Use the model's own tokenizer, or set model.resize_vocab=true to match the tokens by name."
         )
+    assert settings.init_from
+    require_own_vocabulary(settings.init_from, init_from, tokenizer)
     return init_from

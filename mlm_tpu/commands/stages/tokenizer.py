@@ -1,9 +1,12 @@
 """The stage that loads or trains the tokenizer."""
 
-from mlm_tpu import storage
+from typing import Any
+
+from mlm_tpu import console, storage
 from mlm_tpu.commands.stages.sources import DataSources
 from mlm_tpu.commands.stages.task import tokenizer_needs
 from mlm_tpu.config.schema import Config
+from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.tokenization import residues
 from mlm_tpu.tokenization.loading import load_tokenizer
@@ -42,6 +45,42 @@ def tokenizer_changes(resumed: Manifest, stored: Tokenizer, config: Config, sour
     # A Hub name that has not changed is not fetched again, so a run resumes without the network.
     if source == resumed.config.tokenizer.source and not is_local:
         return []
-    if load_or_train_tokenizer(config, sources).fingerprint == stored.fingerprint:
+    is_from_earlier_release = stored.origin.kind == "unrecorded"
+    try:
+        fresh = load_or_train_tokenizer(config, sources)
+    except UserError as error:
+        if not is_from_earlier_release or source != resumed.config.tokenizer.source:
+            raise
+        console.warn(f"The run keeps the tokenizer that it began with. {first_line(error)}")
+        return []
+
+    if fresh.batch_fingerprint == stored.batch_fingerprint:
+        return []
+    if is_from_earlier_release and _may_be_read_from_same_files(stored, fresh):
+        console.warn(
+            f"The run keeps the tokenizer that it began with, in {config.output_dir}/tokenizer. An earlier release "
+            "made it from tokenizer.source, and a new run may get other ids for some text."
+        )
         return []
     return ["tokenizer.source gives another tokenizer than it did"]
+
+
+def _may_be_read_from_same_files(stored: Tokenizer, fresh: Tokenizer) -> bool:
+    """Whether the two differ only in what earlier releases read otherwise: added tokens, and how text is split."""
+    # A source with a pipeline of its own has always been split by it.
+    if fresh.origin.kind == "pipeline" and _splitting_rules(stored) != _splitting_rules(fresh):
+        return False
+    if stored.definition["model"]["type"] != fresh.definition["model"]["type"]:
+        return False
+    stored_vocabulary = stored.backend.get_vocab(with_added_tokens=False)
+    # White space at the end of a line of vocab.txt used to be part of its token.
+    return all(
+        token_id in (fresh.vocabulary.get(token), fresh.vocabulary.get(token.rstrip()))
+        for token, token_id in stored_vocabulary.items()
+    )
+
+
+def _splitting_rules(tokenizer: Tokenizer) -> list[Any]:
+    definition = tokenizer.definition
+    model = {key: value for key, value in definition["model"].items() if key != "vocab"}
+    return [definition["normalizer"], definition["pre_tokenizer"], model]
