@@ -8,11 +8,16 @@ import numpy as np
 from mlm_tpu import console
 from mlm_tpu.commands.stages.dataset import Split
 from mlm_tpu.commands.stages.run_plan import RunPlan
+from mlm_tpu.commands.stages.task import target_share
 from mlm_tpu.config.sources import SPLITS
+from mlm_tpu.readers.corpus import Corpus
+from mlm_tpu.store.shards import count_dropped_text
 from mlm_tpu.store.token_store import Records
 from mlm_tpu.tokenization import residues
 
 _MAX_UNKNOWN_SHARE = 0.01
+_MIN_TARGET_SHARE = 0.8
+_SAMPLE_CHARACTERS = 1 << 18
 _AMINO_ACIDS = 20
 _BAR_WIDTH = 40
 
@@ -43,9 +48,11 @@ def describe_data(plan: RunPlan) -> Iterator[str]:
         yield f"Duplicates: {dataset.duplicates:,} kept{remedy}"
 
     tokens = int(store.lengths.sum())
+    dropped_share = _dropped_share(plan, "train")
+    dropped = f", {dropped_share:.2%} of the characters dropped" if dropped_share else ""
     yield (
         f"Tokenizer: {plan.inputs.tokenizer.size:,} tokens; {tokens / counts['words']:,.2f} tokens per word, "
-        f"{counts['unknown_tokens'] / tokens:.2%} unknown"
+        f"{counts['unknown_tokens'] / tokens:.2%} unknown{dropped}"
     )
     max_tokens = None if plan.config.batch.packing == "concat" else plan.loader.planner.sizes.max_tokens
     for name in SPLITS:
@@ -62,7 +69,7 @@ def draw_length_histogram(records: Records) -> Iterator[str]:
 
 
 def warn_about_data(plan: RunPlan) -> None:
-    for warning in (*_reading_warnings(plan), *_validation_warnings(plan)):
+    for warning in (*_reading_warnings(plan), *_masking_warnings(plan), *_validation_warnings(plan)):
         console.warn(warning)
 
 
@@ -96,6 +103,12 @@ def _reading_warnings(plan: RunPlan) -> Iterator[str]:
     if unknown_share > _MAX_UNKNOWN_SHARE:
         yield f"{unknown_share:.1%} of the tokens are unknown to the tokenizer. Check data.column and tokenizer.source."
     for name in plan.inputs.sources.corpora:
+        dropped_share = _dropped_share(plan, name)
+        if dropped_share > _MAX_UNKNOWN_SHARE:
+            yield (
+                f"The tokenizer drops {dropped_share:.1%} of the characters of data.{name}, with no unknown token in "
+                "their place. Use a tokenizer that covers this text, or one that keeps accents."
+            )
         skipped = plan.dataset.splits[name].records.store.counts["skipped"]
         if skipped:
             yield f"{skipped:,} bad record(s) of data.{name} were skipped. data.on_error=stop shows the first."
@@ -103,6 +116,35 @@ def _reading_warnings(plan: RunPlan) -> Iterator[str]:
         yield "The tokenizer is for proteins, but the records look like DNA. Check data.column, or use dna."
     if plan.dataset.holds_sequences and plan.config.batch.packing == "concat":
         yield "With batch.packing=concat, each sequence attends to its neighbours. The default keeps them apart."
+
+
+def _dropped_share(plan: RunPlan, split: str) -> float:
+    """The share of a split's characters that leave no token. For a store without that count, it is of a sample."""
+    counts = plan.dataset.splits[split].records.store.counts
+    if not counts["characters"]:
+        corpora = plan.inputs.sources.corpora[split]
+        sample = [text for corpus in corpora for text in _first_records(corpus)]
+        counts = count_dropped_text(sample, plan.inputs.tokenizer)
+    return counts["dropped_characters"] / counts["characters"]
+
+
+def _first_records(corpus: Corpus) -> Iterator[str]:
+    characters_left = _SAMPLE_CHARACTERS
+    for text in corpus.records():
+        yield text[:characters_left]
+        characters_left -= len(text)
+        if characters_left <= 0:
+            return
+
+
+def _masking_warnings(plan: RunPlan) -> Iterator[str]:
+    if plan.config.objective.whole_word:
+        share = target_share(plan.loader)
+        if share < _MIN_TARGET_SHARE:
+            yield (
+                f"objective.whole_word gives only {share:.0%} of the targets that objective.rate asks for, since few "
+                "words are that short. Remove it, or use longer records."
+            )
 
 
 def _validation_warnings(plan: RunPlan) -> Iterator[str]:

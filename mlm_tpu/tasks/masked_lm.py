@@ -1,15 +1,15 @@
 """Masked language modelling, as in BERT: dynamic masking of tokens or of whole words."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mlm_tpu.config.schema import ObjectiveConfig
 from mlm_tpu.store.token_store import Ints
-from mlm_tpu.tasks.hashing import Keys, Purpose, choose, hashed, priorities, randint, uniform
+from mlm_tpu.tasks.hashing import Keys, Purpose, choose, hashed, randint, uniform
 from mlm_tpu.tasks.ragged import Ragged
 from mlm_tpu.tasks.rounding import as_fraction, round_product
 from mlm_tpu.tasks.special_tokens import TokenizerNeeds, require_special_token
 from mlm_tpu.tasks.task import IGNORED, ArraySpec, Axis, Content, EncodedExamples, Examples, Sizes, Tokens
+from mlm_tpu.tasks.whole_words import WholeWords
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 
@@ -22,9 +22,9 @@ class MaskedLM:
         self._mask_rate = as_fraction(settings.rate)
         self._prefix, self._suffix = tokenizer.template_ids  # such as [CLS] and [SEP]
         self._text_token_ids = np.flatnonzero(tokenizer.is_text_token)
-        self._starts_word = tokenizer.word_starts() if settings.whole_word else None
 
         self.separator = self._suffix[-1] if self._suffix else None
+        self._whole_words = WholeWords(tokenizer, self.separator) if settings.whole_word else None
         self.arrays = (
             ArraySpec("input_ids", Axis.INPUTS, Content.TOKEN_IDS, padding=pad_id),
             ArraySpec("segment_ids", Axis.INPUTS, Content.SEGMENT_IDS),
@@ -65,16 +65,9 @@ class MaskedLM:
         """The sorted indices in `examples.text` of the tokens to predict. A special token is never one."""
         keys = hashed(Purpose.TARGETS, examples.keys)
         is_text = self._tokenizer.is_text_token[examples.text]
-        if self._starts_word is None:
+        if self._whole_words is None:
             return choose(examples.layout, budgets, keys, allowed=is_text)
-
-        # A separator ends a word, even where the next record begins without a space.
-        follows_separator = np.roll(examples.text == self.separator, 1)
-        starts_word = self._starts_word[examples.text] | (examples.layout.offsets == 0) | follows_separator
-        tokens_by_word = Ragged(np.diff(np.flatnonzero(starts_word), append=len(examples.text)))
-        words_by_example = Ragged(examples.layout.sums(starts_word))
-        is_word_chosen = _choose_whole_words(words_by_example, tokens_by_word.sums(is_text), budgets, keys)
-        return np.flatnonzero(tokens_by_word.repeat(is_word_chosen) & is_text)
+        return self._whole_words.choose(examples, is_text, budgets, keys)
 
     def _add_special_tokens(self, examples: Examples, inputs: Ragged) -> Tokens:
         input_ids = np.empty(inputs.size, np.int32)
@@ -90,24 +83,3 @@ class MaskedLM:
         is_replaced = draws < self._settings.mask_replace_prob + self._settings.random_replace_prob
         random_ids = self._text_token_ids[randint(keys, len(self._text_token_ids))]
         return np.where(is_masked, self._mask_id, np.where(is_replaced, random_ids, labels))
-
-
-def _choose_whole_words(words: Ragged, word_sizes: Ints, budgets: Ints, keys: Keys) -> NDArray[np.bool_]:
-    """[words]: as BERT does, go through an example's words in random order, and take each that still fits its budget.
-
-    Each round takes, for all examples at once, the words up to the first that does not fit.
-    """
-    is_chosen = np.zeros(words.size, bool)
-    candidates = np.argsort(priorities(words, keys))
-    while True:
-        remaining = budgets - words.sums(word_sizes * is_chosen)
-        candidates = candidates[word_sizes[candidates] <= remaining[words.owners[candidates]]]
-        if not len(candidates):
-            return is_chosen
-        owners = words.owners[candidates]
-        running_size = np.cumsum(word_sizes[candidates])
-        first_of_owner = np.searchsorted(owners, owners)
-        size_before_owner = (running_size - word_sizes[candidates])[first_of_owner]
-        fits = running_size - size_before_owner <= remaining[owners]
-        is_chosen[candidates[fits]] = True
-        candidates = candidates[~fits]
