@@ -41,7 +41,7 @@ _SPEC_FIELDS = {
 def from_json(stored: dict[str, Any]) -> Manifest:
     fields = {field: stored["model"][name] for name, field in _SPEC_FIELDS.items()}
     fields["stored_frequencies"] = tuple(fields["stored_frequencies"])
-    spec = ModelSpec(**fields)
+    spec = ModelSpec(**fields, hf_config=stored.get("hf_config", {}))
 
     # It is resolved again, so that a key which a later release fills in compares equal to that of the same config.
     config = Config.model_validate(nest(stored["config"]))
@@ -65,5 +65,6 @@ def to_json(manifest: Manifest) -> dict[str, Any]:
         "data": manifest.fingerprints,
         "model": {name: getattr(manifest.spec, field) for name, field in _SPEC_FIELDS.items()},
         "buckets": [{"length": item.length, "targets": item.targets, "rows": item.rows} for item in manifest.buckets],
+        "hf_config": manifest.spec.hf_config,
         "lr_extensions": [[extension.start, extension.stop] for extension in manifest.lr_extensions],
     }

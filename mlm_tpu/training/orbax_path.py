@@ -1,7 +1,7 @@
 """A path for Orbax that is a name, never a pattern.
 
-Orbax works on etils paths, which read `[1]`, `*` or `?` in their own name as a pattern. Under `run[1]` it would not find
-the files that it has just written, and in a bucket it would delete those of `run1`.
+Orbax works on etils paths, which read `[1]`, `*` or `?` in their own name as a pattern. Under `run[1]` it would not
+find the files that it has just written, and in a bucket it would delete those of `run1`.
 """
 
 import glob

@@ -4,7 +4,7 @@ import numpy as np
 
 from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.run_plan import RunPlan
-from mlm_tpu.commands.stages.task import task_name
+from mlm_tpu.commands.stages.task import require_targets, task_name
 from mlm_tpu.config.resolving import resolve
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed.mesh import require_whole_mesh
@@ -43,6 +43,8 @@ def check_plan(plan: RunPlan) -> None:
     require_exportable(Network(plan.spec, objective=OBJECTIVES[task_name(config)]))
     if config.train.early_stopping_patience and "validation" not in plan.dataset.splits:
         raise UserError(_PATIENCE_NEEDS_VALIDATION)
+    if not plan.inputs.resumed:
+        require_targets(config.objective, plan.loader)
     if config.model.attention == "splash":
         for split in plan.dataset.splits.values():
             loader = make_loader(plan.inputs, plan.loader.task, split)

@@ -57,7 +57,7 @@ def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool) -> Ru
 def _contents(inputs: RunInputs) -> dict[str, str]:
     """Paths may differ from host to host, so what lies there is compared."""
     contents = {f"the content of data.{split}": value for split, value in inputs.fingerprints.items()}
-    return contents | {"the tokenizer": inputs.tokenizer.fingerprint}
+    return contents | {"the tokenizer": inputs.tokenizer.batch_fingerprint}
 
 
 def _tokenize_own_share(inputs: RunInputs) -> None:
