@@ -35,11 +35,17 @@ def from_hf(network: Network, read_tensor: Callable[[str, tuple[int, ...]], np.n
     weights = {name: np.zeros(shape.shape, np.float32) for name, shape in network.shapes.items()}
     for tensor_name, parts in _parts_by_tensor(network).items():
         views = [_view(network, weights, part) for part in parts]
-        rows, *other_axes = views[0].shape
-        fused = read_tensor(tensor_name, (len(views) * rows, *other_axes))
+        fused = read_tensor(tensor_name, _fused_shape(views))
         for view, values in zip(views, np.split(fused, len(views)), strict=True):
             view[...] = values
     return weights
+
+
+def require_importable(network: Network, read_tensor: Callable[[str, tuple[int, ...]], np.ndarray]) -> None:
+    """Refuse what `from_hf` would, with one tensor in memory at a time."""
+    placeholders = {name: np.broadcast_to(0, shape.shape) for name, shape in network.shapes.items()}
+    for tensor_name, parts in _parts_by_tensor(network).items():
+        read_tensor(tensor_name, _fused_shape([_view(network, placeholders, part) for part in parts]))
 
 
 def require_exportable(network: Network) -> None:
@@ -61,6 +67,11 @@ def _extra_tensors(spec: ModelSpec, tensors: dict[str, np.ndarray]) -> dict[str,
             name = f"esm.encoder.layer.{layer}.attention.self.rotary_embeddings.inv_freq"
             extra[name] = np.array(spec.rope_frequencies(layer), np.float32)
     return extra
+
+
+def _fused_shape(views: list[np.ndarray]) -> tuple[int, ...]:
+    rows, *other_axes = views[0].shape
+    return (len(views) * rows, *other_axes)
 
 
 def _view(network: Network, weights: Weights, part: _Part) -> np.ndarray:

@@ -1,8 +1,10 @@
 """`plan` refuses what `train` would, and `launch` what it can tell without the data."""
 
 import json
+import shutil
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from mlm_tpu.tpu import compiler
 from tests.support import TINY, sentences, tiny_arguments, write_lines
@@ -75,3 +77,14 @@ def test_without_libtpu_plan_counts_the_devices_of_launch_tpu_and_says_what_it_l
 def test_what_only_this_machine_or_folder_stands_against_is_a_warning(command, corpus, finished, override, warning):
     assert "would refuse" not in command("plan", *tiny_arguments(corpus, finished())).err
     assert warning in command("plan", *tiny_arguments(corpus, finished(), override)).err
+
+
+@pytest.mark.slow
+def test_plan_refuses_a_model_that_lacks_a_weight(command, corpus, finished, tmp_path):
+    model = shutil.copytree(finished() / "hf", tmp_path / "model")
+    arguments = tiny_arguments(corpus, tmp_path / "run", f"model.init_from={model}")
+    command("plan", *arguments)
+    tensors = load_file(model / "model.safetensors")
+    del tensors["cls.predictions.transform.dense.bias"]
+    save_file(tensors, model / "model.safetensors")
+    assert "has no weight named cls.predictions.transform.dense.bias" in command("plan", *arguments, status=2).err

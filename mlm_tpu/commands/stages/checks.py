@@ -10,7 +10,7 @@ from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed.mesh import require_whole_mesh
 from mlm_tpu.distributed.sharding import require_divisible
 from mlm_tpu.errors import UserError
-from mlm_tpu.hf.converting import require_exportable
+from mlm_tpu.hf.converting import require_exportable, require_importable
 from mlm_tpu.models.heads.language_model import OBJECTIVES
 from mlm_tpu.models.network import Network
 from mlm_tpu.tpu.chips import Slice
@@ -41,6 +41,9 @@ def check_plan(plan: RunPlan) -> None:
     config = plan.config
     _check_model(config)
     require_exportable(Network(plan.spec, objective=OBJECTIVES[task_name(config)]))
+    pretrained = plan.inputs.pretrained
+    if pretrained:
+        require_importable(Network(pretrained.spec), pretrained.read_tensor)
     if config.train.early_stopping_patience and "validation" not in plan.dataset.splits:
         raise UserError(_PATIENCE_NEEDS_VALIDATION)
     if not plan.inputs.resumed:
