@@ -15,6 +15,8 @@ import platformdirs
 from mlm_tpu import console, storage
 from mlm_tpu.storage import Location
 
+KINDS = ("checks", "files", "programs", "stores", "tokenizers")  # the folders of a cache
+
 
 def digest(value: Any) -> str:
     """A hash of a JSON value, as 32 hex digits. Cache entries and runs store these, so it must never change."""

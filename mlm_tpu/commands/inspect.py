@@ -5,22 +5,32 @@ from itertools import islice
 
 import numpy as np
 
-from mlm_tpu import console
+from mlm_tpu import console, storage
 from mlm_tpu.batching.loader import Arrays
 from mlm_tpu.batching.unpacking import Segment, segments
 from mlm_tpu.commands.stages.inputs import inputs_for_reading
 from mlm_tpu.commands.stages.loaders import load_split
-from mlm_tpu.commands.stages.sources import find_corpora
+from mlm_tpu.commands.stages.sources import choose_cache, find_outputs, find_split
 from mlm_tpu.config.schema import Config
+from mlm_tpu.readers.checks import check_corpus
 from mlm_tpu.tasks.task import Task
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
+_CHECKED_REMOTE_FILES = 4  # Opening a thousand would take minutes before the first record.
 _SAMPLES = 3
 _SAMPLE_LENGTH = 32
 
 
 def records(config: Config) -> Iterator[str]:
-    for corpus in find_corpora(config.data, "train"):
+    output_dir = storage.locate(config.output_dir)
+    outputs = find_outputs(output_dir, choose_cache(config.data.cache_dir, output_dir))
+    found = find_split(config.data, "train", outputs)
+    found.announce()
+    for corpus in found.corpora:
+        is_remote = storage.is_remote(corpus.files[0])
+        for warning in check_corpus(corpus, corpus.files[:_CHECKED_REMOTE_FILES] if is_remote else corpus.files):
+            console.warn(warning)
+    for corpus in found.corpora:
         yield from corpus.records()
 
 

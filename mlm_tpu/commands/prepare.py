@@ -1,18 +1,21 @@
 """`prepare`: the tokenizer and the token stores, without an accelerator."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from mlm_tpu import storage
 from mlm_tpu.commands.data_stats import describe_data, draw_length_histogram, warn_about_data
 from mlm_tpu.commands.stages.inputs import inputs_for_writing
 from mlm_tpu.commands.stages.run_plan import plan_run, write_manifest_and_tokenizer
 from mlm_tpu.config.schema import Config
+from mlm_tpu.errors import UserError
+from mlm_tpu.runs.folder import CHOOSE_ANOTHER_FOLDER
 from mlm_tpu.runs.lock import lock_run
 
 
 def prepare(config: Config) -> list[str]:
     """Returns the lines to print."""
-    with ExitStack() as exit_stack:
+    with _without_restart_advice(), ExitStack() as exit_stack:
         if config.cluster.coordinator:
             from mlm_tpu.commands.stages import hosts  # It imports JAX, through which the hosts talk.
 
@@ -33,3 +36,15 @@ def prepare(config: Config) -> list[str]:
         *draw_length_histogram(records),
         f"The tokenizer is in {plan.inputs.folder.tokenizer}, and the store in {stores}",
     ]
+
+
+@contextmanager
+def _without_restart_advice() -> Iterator[None]:
+    """The stages that `prepare` shares with `train` suggest a flag that only `train` has."""
+    try:
+        yield
+    except UserError as error:
+        if CHOOSE_ANOTHER_FOLDER not in str(error):
+            raise
+        remedy = "Choose another output_dir. Any run with the same data and tokenizer finds the store in the cache."
+        raise UserError(str(error).replace(CHOOSE_ANOTHER_FOLDER, remedy)) from None

@@ -86,20 +86,30 @@ def configured_names(options: ReadingOptions) -> list[str]:
 
 
 def select_columns(
-    names: list[str], sample: SampleRows, context: ReadContext, metadata: Mapping[str, object] | None = None
+    names: list[str],
+    sample: SampleRows,
+    context: ReadContext,
+    metadata: Mapping[str, object] | None = None,
+    nested_names: Sequence[str] = (),
 ) -> ColumnSelection:
     """The columns that the options name, or else the one that clearly holds the records.
 
-    `metadata` is what a line above the header says of the whole file.
+    `metadata` is what a line above the header says of the whole file. `nested_names`, such as "doc.text", are chosen
+    only by name, and their indices follow those of `names`.
     """
     options = context.options
+    all_names = [*names, *nested_names]
     text_columns = []
     for wanted in options.columns:
-        text_columns += _find_columns(names, wanted, "data.column", context)
+        text_columns += _find_columns(names, nested_names, wanted, "data.column", context)
     if not text_columns:
-        text_columns = [_detect_text_column(names, sample, context)]
-    labels = [repr(names[index].strip() or index) for index in text_columns]
+        text_columns = [_detect_text_column(names, nested_names, sample, context)]
+    labels = [repr(all_names[index].strip() or index) for index in text_columns]
     context.add_note(f"the column {' and '.join(labels)}")
+    context.detected.names = all_names
+    context.detected.top_level_columns = len(names)
+    context.detected.sample = sample
+    context.detected.text_columns = text_columns
 
     group_name = options.group_column
     if group_name is None:
@@ -108,48 +118,56 @@ def select_columns(
         if name_matches(key, group_name):
             return ColumnSelection(text_columns, options.join, file_group=str(value))
     wanted = int(group_name) if group_name.isdecimal() else group_name
-    group_columns = _find_columns(names, wanted, "data.holdout_by", context)
+    group_columns = _find_columns(names, nested_names, wanted, "data.holdout_by", context)
     return ColumnSelection(text_columns, options.join, group_column=group_columns[0])
 
 
-def _find_columns(names: list[str], wanted: str | int, key: str, context: ReadContext) -> list[int]:
+def _find_columns(
+    names: list[str], nested_names: Sequence[str], wanted: str | int, key: str, context: ReadContext
+) -> list[int]:
     """The columns that the config key `key` asks for. Only a pattern may find several."""
     found = _matching_columns(names, wanted)
+    if not found and isinstance(wanted, str):
+        found = [len(names) + index for index in _matching_columns(nested_names, wanted)]
     if not found:
+        columns = describe_columns(names, range(len(names))) + describe_nested(nested_names)
+        is_csv = context.detected.format in ("csv", "tsv")
+        other_remedy = ", or set data.header and data.delimiter if those are not its columns" if is_csv else ""
         raise UserError(
-            f"{context.file} has no column {wanted!r}, but {_describe_columns(names, range(len(names)))}.\n"
-            f"Set {key} to one of them, or set data.header and data.delimiter if those are not its columns."
+            f"{context.file} has no column {wanted!r}, but {columns}.\nSet {key} to one of them{other_remedy}."
         )
     is_pattern = "*" in str(wanted)
     if len(found) > 1 and not is_pattern:
+        columns = describe_columns([*names, *nested_names], found)
         raise UserError(
-            f"{context.file} has several columns named {wanted!r}: {_describe_columns(names, found)}.\n"
-            f"Set {key} to the number of one."
+            f"{context.file} has several columns named {wanted!r}: {columns}.\nSet {key} to the number of one."
         )
     return found
 
 
-def _matching_columns(names: list[str], wanted: str | int) -> list[int]:
-    if isinstance(wanted, int):
-        return [wanted] if wanted < len(names) else []
+def _matching_columns(names: Sequence[str], wanted: str | int) -> list[int]:
+    if isinstance(wanted, int) and wanted < len(names):
+        return [wanted]
+    wanted = str(wanted)  # A number past the last column is a name.
     exact = [index for index, name in enumerate(names) if name.strip() == wanted]
     if exact:
         return exact
     return [index for index, name in enumerate(names) if name_matches(name, wanted)]
 
 
-def _detect_text_column(names: list[str], sample: SampleRows, context: ReadContext) -> int:
+def _detect_text_column(names: list[str], nested_names: Sequence[str], sample: SampleRows, context: ReadContext) -> int:
     """The only column with a usual name, or else the only one with long cells."""
     indices = range(len(names))
     columns = [[row[index] for row in sample if index < len(row)] for index in indices]
     text_sizes = [_text_size(cells) for cells in columns]
+    largest_size = max(text_sizes)
 
     def holds_only_numbers(index: int) -> bool:
         return any(columns[index]) and text_sizes[index] == 0
 
     def may_have_long_cells(index: int) -> bool:
         has_unmeasured_cells = None in columns[index]
-        return has_unmeasured_cells or 3 * text_sizes[index] > max(text_sizes)
+        return has_unmeasured_cells or 3 * text_sizes[index] > largest_size
 
     candidates = [index for index in indices if is_usual_name(names[index])]
     # A usual name can mislead: "sequence" may be a running number.
@@ -159,8 +177,9 @@ def _detect_text_column(names: list[str], sample: SampleRows, context: ReadConte
     if not candidates:
         candidates = list(indices)
     if len(candidates) > 1:
+        listed = describe_columns(names, candidates) + describe_nested(nested_names)
         raise UserError(
-            f"{context.file} has several columns that may hold the records: {_describe_columns(names, candidates)}.\n"
+            f"{context.file} has several columns that may hold the records: {listed}.\n"
             "Set data.column to a name, a number or a list of them."
         )
     return candidates[0]
@@ -171,7 +190,22 @@ def _text_size(cells: Sequence[str | None]) -> int:
     return sum(len(cell) for cell in cells if cell and not NUMBER.fullmatch(cell.strip()))
 
 
-def _describe_columns(names: list[str], indices: Sequence[int]) -> str:
+def describe_nested(nested_names: Sequence[str]) -> str:
+    """The end of a list of columns, such as ", with the nested fields 'doc.text'"."""
+    listed = ", ".join(repr(name[: 2 * _MAX_SHOWN_NAME_LENGTH]) for name in nested_names[:MAX_LISTED_NAMES])
+    return f", with the nested fields {listed}" if listed else ""
+
+
+def not_text_remedy(context: ReadContext) -> str:
+    """What to do about a value that is a list or an object."""
+    detected = context.detected
+    parents = tuple(f"{detected.names[index]}." for index in detected.text_columns)
+    fields = [name for name in detected.names if name.startswith(parents)]
+    example = f", such as {' or '.join(fields[:3])}" if fields else ""
+    return f"Set data.column to a column of strings{example}"
+
+
+def describe_columns(names: list[str], indices: Sequence[int]) -> str:
     """A list for a message, such as "0 ('id'), 1 ('text')"."""
     labels = []
     for index in indices[:MAX_LISTED_NAMES]:

@@ -1,13 +1,25 @@
 """What all readers share: the record that they yield, and the context that counts and reports what they skip."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
+from mlm_tpu.storage import Location
 
+# The limits on one record. docs/data.md lists them.
 MAX_RECORD_CHARACTERS = 1 << 29  # twice the longest human chromosome
+MAX_RECORD_LINES = 10_000_000  # FASTA of the greatest size, in lines of 60, has fewer
+MAX_BLANK_LINES = 2_000_000  # twice the rows of a spreadsheet
+MAX_CSV_ROW_CHARACTERS = 1 << 28  # Python's csv takes 4 bytes for each, besides the line and the cell.
+MAX_CSV_ROW_LINES = 5_000_000
+MAX_CSV_COLUMNS = 250_000
+MAX_JSON_DEPTH = 500
+MAX_JSON_VALUES = 5_000_000
+MAX_JSON_DIGITS = 4_300  # Python's own limit for an integer
+
 _MAX_NOTES = 8
 
 Place = int | str  # of a record in its file: a line number, or words such as "row 3"
@@ -22,13 +34,27 @@ class RawRecord(NamedTuple):
 
 
 @dataclass
+class Detected:
+    """What a reader made of one file, for `checks` to judge."""
+
+    format: str = ""
+    head: str = ""  # the start of the file's text
+    names: list[str] = field(default_factory=list)  # of its columns, and then of their nested fields
+    top_level_columns: int = 0
+    sample: Sequence[Sequence[str | None]] = ()  # its first rows, without nested fields
+    text_columns: list[int] = field(default_factory=list)
+    first_row_line: int | None = None  # where the first row of a CSV file ends, if no header was found
+
+
+@dataclass
 class ReadContext:
     """The options and the running statistics of one pass over some files."""
 
     options: ReadingOptions
     counts: Counter[str] = field(default_factory=Counter)  # Token stores keep these, so the keys are fixed.
     notes: list[str] = field(default_factory=list)  # what was detected, for the user to check
-    file: object = None  # the file that is being read
+    file: Location | None = None  # the file that is being read
+    detected: Detected = field(default_factory=Detected)  # in that file
 
     def where(self, place: Place) -> str:
         """The current file and a place in it, for a message."""
@@ -48,7 +74,12 @@ class ReadContext:
 
     def check_record_size(self, characters: int, place: Place) -> None:
         if characters > MAX_RECORD_CHARACTERS:
+            self.check_limit(characters, MAX_RECORD_CHARACTERS, "characters", place)
+
+    def check_limit(self, count: int, limit: int, unit: str, place: Place) -> None:
+        """Refuse a record past a limit, whatever data.on_error says: finding its end could take any time."""
+        if count > limit:
             raise UserError(
-                f"{self.where(place)}: a record has more than {MAX_RECORD_CHARACTERS:,} characters.\n"
-                "Check the file's line breaks and data.unit, or split the record into several."
+                f"{self.where(place)}: a record has more than {limit:,} {unit}.\n"
+                "Check the file's line breaks and quotes, data.format and data.unit, or split the record into several."
             )

@@ -1,7 +1,7 @@
 """A corpus: the files of one source, read as records."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from itertools import islice
 
 from mlm_tpu.config.sources import ReadingOptions
@@ -12,13 +12,14 @@ from mlm_tpu.readers.demo import demo_file, read_demo
 from mlm_tpu.readers.formats import read_records
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.readers.input_file import open_input
+from mlm_tpu.readers.snapshots import Snapshot
 from mlm_tpu.storage import Location
 
 _RECORDS_PER_PROGRESS_UPDATE = 256
 
 
 class Corpus:
-    """Files, and the options to read them with. Making one looks up the files' sizes and loads data.transform.
+    """Files, and the options to read them with. Making one takes a snapshot of each file and loads data.transform.
 
     `key` is the config key that named the files, and `name` labels them in a mixture.
     """
@@ -28,7 +29,8 @@ class Corpus:
         self.files = files
         self.options = options or ReadingOptions()
         self.name = name
-        self.sizes = [path.stat().st_size for path in files]
+        self.snapshots = {path: Snapshot(path) for path in files}
+        self.sizes = [self.snapshots[path].size for path in files]
         self.transform = Hook("data.transform", self.options.transform) if self.options.transform else None
 
     def records(self, bar: ProgressBar | None = None) -> Iterator[str]:
@@ -40,27 +42,42 @@ class Corpus:
             if text:
                 is_empty = False
                 yield text
+        self.require_unchanged()
         if is_empty:
             raise self.empty_error(context.counts["skipped"])
 
     def raw_records(
         self, files: Sequence[Location], context: ReadContext, bar: ProgressBar | None = None
-    ) -> Iterator[RawRecord]:
-        """The records as the files have them, empty ones too. `context.file` is the file of the latest record."""
+    ) -> Generator[RawRecord, None, None]:
+        """The records as the files have them, empty ones too. `context.file` is the file of the latest record.
+
+        At the end of each file, it is an error if the file has changed.
+        """
         for path in files:
             context.file = path
             if path == demo_file():
                 yield from read_demo()
                 continue
+            snapshot = self.snapshots[path]
             bytes_before = bar.done if bar else 0
-            with open_input(path, context) as file:
-                for index, record in enumerate(read_records(path, file, context)):
-                    if bar and index % _RECORDS_PER_PROGRESS_UPDATE == 0:
-                        bar.done = bytes_before + file.bytes_read()
-                    context.check_record_size(len(record.text), record.place)
-                    yield record
+            try:
+                with open_input(path, context) as file:
+                    for index, record in enumerate(read_records(path, file, context)):
+                        if bar and index % _RECORDS_PER_PROGRESS_UPDATE == 0:
+                            bar.done = bytes_before + file.bytes_read()
+                        context.check_record_size(len(record.text), record.place)
+                        yield record
+            except (UserError, OSError):
+                snapshot.require_unchanged()  # A file that is being written looks damaged.
+                raise
+            snapshot.require_unchanged()
             if bar:
-                bar.done = bytes_before + path.stat().st_size
+                bar.done = bytes_before + snapshot.size
+
+    def require_unchanged(self) -> None:
+        """Refuse to go on if a file is no longer what it was when this corpus was made."""
+        for snapshot in self.snapshots.values():
+            snapshot.require_unchanged()
 
     def non_empty_records(
         self, files: Sequence[Location], context: ReadContext, bar: ProgressBar | None = None

@@ -2,9 +2,13 @@
 
 import csv
 import re
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
 
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
+from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.columns import configured_names, is_usual_name
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.csv_header import (
@@ -15,9 +19,11 @@ from mlm_tpu.readers.csv_header import (
     find_header_by_shape,
     stands_out,
 )
-from mlm_tpu.readers.csv_layout import CsvLayout, CsvRow, commonest_width, parse_rows, regular_share
+from mlm_tpu.readers.csv_layout import CsvLayout, CsvRow, commonest_width, has_too_many_cells, parse_rows, regular_share
 
 SAMPLE_LINES = 200
+_SAMPLE_CHARACTERS = 1 << 26
+_SAMPLE_CELLS = 1 << 21
 _DELIMITERS = ",\t;|"
 _PROSE_PUNCTUATION = ",;"
 _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=(.)"?\s*')
@@ -25,13 +31,28 @@ _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=(.)"?\s*')
 
 def looks_like_csv(head: str) -> bool:
     """Whether some delimiter gives the text a usual header, or the shape of a table."""
-    lines = [line for line in head.splitlines()[:SAMPLE_LINES] if line.strip()]
-    for delimiter in _DELIMITERS:
-        rows = list(csv.reader(lines, delimiter=delimiter))
+    for rows in _split_in_each_way(head):
         has_usual_header = any(_looks_like_usual_header(cells) for cells in rows[:3])
         if has_usual_header or _looks_like_table(rows):
             return True
     return False
+
+
+def has_usual_header(head: str) -> bool:
+    """Whether an early line has a usual column name, and most lines below it have as many cells or more."""
+    for rows in _split_in_each_way(head):
+        for index, cells in enumerate(rows[:3]):
+            below = rows[index + 1 :]
+            fitting = sum(len(other) >= len(cells) for other in below)
+            if _looks_like_usual_header(cells) and 2 * fitting > len(below):
+                return True
+    return False
+
+
+def _split_in_each_way(head: str) -> list[list[list[str]]]:
+    """The rows of the first lines, under each delimiter."""
+    lines = [line for line in head.splitlines()[:SAMPLE_LINES] if line.strip()]
+    return [list(csv.reader(lines, delimiter=delimiter)) for delimiter in _DELIMITERS]
 
 
 def _looks_like_usual_header(cells: list[str]) -> bool:
@@ -50,6 +71,20 @@ def _looks_like_table(rows: list[list[str]]) -> bool:
     return all(cells[0] and not cells[1].startswith(" ") for cells in complete_rows)
 
 
+def sample_lines(lines: Iterable[str]) -> list[str]:
+    """The first lines of a table. There are fewer of very long ones."""
+    sample = []
+    characters = 0
+    cells = 0
+    for line in islice(lines, SAMPLE_LINES):
+        sample.append(line)
+        characters += len(line)
+        cells += max(line.count(delimiter) for delimiter in _DELIMITERS)
+        if characters > _SAMPLE_CHARACTERS or cells > _SAMPLE_CELLS:
+            break
+    return sample
+
+
 def detect_layout(lines: list[str], default_delimiter: str, context: ReadContext) -> CsvLayout:
     """The layout of a table that starts with `lines`. `default_delimiter` is the one that the file's name suggests."""
     options = context.options
@@ -64,8 +99,25 @@ def detect_layout(lines: list[str], default_delimiter: str, context: ReadContext
         table_lines = ["", *lines[1:]]  # The blank keeps the line numbers.
     if options.delimiter:
         delimiters = options.delimiter
-    candidates = {delimiter: parse_rows(table_lines, delimiter) for delimiter in dict.fromkeys(delimiters)}
 
+    # A very long cell may have any number of another delimiter.
+    too_wide = {
+        delimiter: number
+        for delimiter in set(delimiters)
+        for number, line in reversed(list(enumerate(table_lines, 1)))
+        if has_too_many_cells(line, delimiter)
+    }
+    usable = [delimiter for delimiter in dict.fromkeys(delimiters) if delimiter not in too_wide]
+    candidates = {delimiter: parse_rows(table_lines, delimiter) for delimiter in usable}
+    if too_wide and all(commonest_width(rows) == 1 for rows in candidates.values()):
+        context.check_limit(limits.MAX_CSV_COLUMNS + 1, limits.MAX_CSV_COLUMNS, "columns", min(too_wide.values()))
+    return _choose_layout(lines, candidates, skipped_lines, context)
+
+
+def _choose_layout(
+    lines: list[str], candidates: RowsByDelimiter, skipped_lines: int, context: ReadContext
+) -> CsvLayout:
+    options = context.options
     if options.header != 0:
         layout = find_header_by_name(candidates, configured_names(options), skipped_lines)
         if layout:
@@ -80,11 +132,25 @@ def detect_layout(lines: list[str], default_delimiter: str, context: ReadContext
     if options.header:
         header_index = _last_skipped_row(rows, width, skipped_lines)
         return CsvLayout(delimiter, rows, header_index, width, skipped_lines)
+    layout = CsvLayout(delimiter, rows, None, width, skipped_lines)
+    header_index = _row_with_numeric_name(layout, options)
+    if header_index is not None:
+        return replace(layout, header_index=header_index)
     if width > 1:
         _refuse_possible_prose(lines, delimiter, context)
     else:
         _refuse_possible_header(rows, context)
-    return CsvLayout(delimiter, rows, None, width, skipped_lines)
+    return layout
+
+
+def _row_with_numeric_name(layout: CsvLayout, options: ReadingOptions) -> int | None:
+    """The index of the table's first row, if it has a number from data.column that is past the last column."""
+    names = {str(column) for column in options.columns if isinstance(column, int) and column >= layout.width}
+    for index, row in enumerate(layout.rows):
+        if row.width == layout.width:
+            has_name = any(cell.strip() in names for cell in row.cells)
+            return index if has_name and options.header is None else None
+    return None
 
 
 def _choose_delimiter(candidates: RowsByDelimiter, skipped_lines: int, options: ReadingOptions) -> tuple[str, int]:

@@ -3,12 +3,13 @@
 import csv
 from collections import deque
 from collections.abc import Iterator
-from itertools import dropwhile, islice
+from itertools import dropwhile
 
+from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.columns import select_columns
 from mlm_tpu.readers.context import MAX_RECORD_CHARACTERS, RawRecord, ReadContext
-from mlm_tpu.readers.csv_detection import SAMPLE_LINES, detect_layout
-from mlm_tpu.readers.csv_layout import CsvLayout
+from mlm_tpu.readers.csv_detection import detect_layout, sample_lines
+from mlm_tpu.readers.csv_layout import CsvLayout, has_too_many_cells
 from mlm_tpu.readers.input_file import NOT_TEXT, InputFile, NumberedLine
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
@@ -17,12 +18,14 @@ _NumberedCells = tuple[int, list[str]]  # a row, and the number of its first lin
 
 
 def read_csv(file: InputFile, context: ReadContext, default_delimiter: str = ",") -> Iterator[RawRecord]:
-    first_lines = [line for _, line in islice(_lines(file), SAMPLE_LINES)]
+    first_lines = sample_lines(line for _, line in _lines(file))
     layout = detect_layout(first_lines, default_delimiter, context)
     sample = layout.sample()
     if not sample:
         return
     context.add_note(_describe(layout))
+    if not layout.skipped_lines():
+        context.detected.first_row_line = layout.rows[0].last_line
     names = layout.column_names()
     selection = select_columns(names, sample, context, layout.metadata())
     used_columns = selection.used_columns
@@ -43,7 +46,7 @@ def read_tsv(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
 
 def _lines(file: InputFile) -> Iterator[NumberedLine]:
     # Quoted line breaks stay as they are, and a bad byte matters only in a column that is used.
-    return file.lines(newline="", keep_undecodable=True)
+    return file.lines(newline="", keep_undecodable=True, max_characters=limits.MAX_CSV_ROW_CHARACTERS)
 
 
 def _describe(layout: CsvLayout) -> str:
@@ -55,9 +58,12 @@ def _describe(layout: CsvLayout) -> str:
 class _RewindableLines:
     """The input of `csv.reader`. It remembers the lines of the current row, so that they can be parsed again."""
 
-    def __init__(self, lines: Iterator[NumberedLine]) -> None:
+    def __init__(self, lines: Iterator[NumberedLine], delimiter: str, context: ReadContext) -> None:
         self.current_row: list[NumberedLine] = []
         self._lines = lines
+        self._delimiter = delimiter
+        self._context = context
+        self._row_characters = 0
         self._rewound: deque[NumberedLine] = deque()
 
     def __iter__(self) -> Iterator[str]:
@@ -65,9 +71,24 @@ class _RewindableLines:
             numbered = self._rewound.popleft()
             self.current_row.append(numbered)
             yield numbered[1]
+        max_columns = limits.MAX_CSV_COLUMNS
         for numbered in self._lines:
+            number, line = numbered
+            if self.current_row:
+                self._check_continuation(line)
+            elif len(line) >= max_columns and has_too_many_cells(line, self._delimiter):
+                self._context.check_limit(max_columns + 1, max_columns, "columns", number)
             self.current_row.append(numbered)
-            yield numbered[1]
+            yield line
+
+    def _check_continuation(self, line: str) -> None:
+        number, first_line = self.current_row[0]
+        if len(self.current_row) == 1:
+            self._row_characters = len(first_line)
+        self._row_characters += len(line)
+        if self._row_characters > limits.MAX_CSV_ROW_CHARACTERS or len(self.current_row) >= limits.MAX_CSV_ROW_LINES:
+            self._context.check_limit(self._row_characters, limits.MAX_CSV_ROW_CHARACTERS, "characters", number)
+            self._context.check_limit(len(self.current_row) + 1, limits.MAX_CSV_ROW_LINES, "lines", number)
 
     def accept_row(self) -> None:
         self.current_row.clear()
@@ -76,13 +97,14 @@ class _RewindableLines:
         """Return the lines of the current row. The next iteration starts at the second of them."""
         rejected = self.current_row
         self.current_row = []
+        self._row_characters = 0
         self._rewound.extendleft(reversed(rejected[1:]))
         return rejected
 
 
 def _parse_body(body: Iterator[NumberedLine], layout: CsvLayout, context: ReadContext) -> Iterator[_NumberedCells]:
     """The table's rows. After a bad row, parsing resumes at its second line: a stray quote swallows no good rows."""
-    lines = _RewindableLines(body)
+    lines = _RewindableLines(body, layout.delimiter, context)
     while True:
         try:
             yield from _parse_until_error(lines, layout, context)
@@ -90,7 +112,6 @@ def _parse_body(body: Iterator[NumberedLine], layout: CsvLayout, context: ReadCo
         except csv.Error as error:
             rejected = lines.reject_row()
             number, _ = rejected[0]
-            context.check_record_size(sum(len(line) for _, line in rejected), number)
             cells = _split_without_quoting(rejected, layout)
             if cells is None:
                 cause = "a quote is never closed" if "end of data" in str(error) else str(error)

@@ -2,9 +2,14 @@
 
 import csv
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from mlm_tpu.readers import context as limits
+
+_QUOTED = re.compile(r'"[^"]*"?')
 
 
 class CsvRow(NamedTuple):
@@ -57,9 +62,23 @@ class CsvLayout:
             return None
         try:
             value = json.loads(self.rows[0].cells[0])
-        except ValueError:
+        except (ValueError, RecursionError):
             return None
         return value if isinstance(value, dict) else None
+
+
+def has_too_many_cells(line: str, delimiter: str) -> bool:
+    """Whether a line that starts a row is past the limit. It is told without making the cells."""
+    if line.count(delimiter) < limits.MAX_CSV_COLUMNS:
+        return False
+    outside_quotes = 0
+    start = 0
+    for quoted in _QUOTED.finditer(line):
+        outside_quotes += line.count(delimiter, start, quoted.start())
+        start = quoted.end()
+        if outside_quotes >= limits.MAX_CSV_COLUMNS:
+            return True
+    return outside_quotes + line.count(delimiter, start) >= limits.MAX_CSV_COLUMNS
 
 
 def parse_rows(lines: list[str], delimiter: str) -> list[CsvRow]:

@@ -12,6 +12,8 @@ def choose_encoding(head: bytes, configured: str | None) -> str:
     marked, _ = identify_sig_or_bom(head)
     if marked in ("utf_8", "utf_16", "utf_32"):
         return codecs.lookup(marked).name
+    if configured == "utf-16":
+        return _unmarked_utf16(head) or configured
     return configured or _unmarked_utf16(head) or "utf-8"
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.context import RawRecord, ReadContext
 from mlm_tpu.readers.input_file import NOT_TEXT, InputFile
 
@@ -56,11 +57,15 @@ def read_fasta(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
         elif is_skipping or not line or line.startswith(_COMMENT_PREFIXES):
             continue
         elif entry:
-            residues = line if line.isalpha() else line.translate(_REMOVE_FORMATTING)
+            # Methods of bytes are several times as fast as those of str, or a pattern.
+            has_only_letters = line.isascii() and line.encode().isalpha()
+            residues = line if has_only_letters else line.translate(_REMOVE_FORMATTING)
             entry.parts.append(residues)
             entry.characters += len(line)
-            context.check_record_size(entry.characters, entry.line_number)
-            invalid = _NOT_A_RESIDUE.search(residues)
+            if entry.characters > limits.MAX_RECORD_CHARACTERS or len(entry.parts) > limits.MAX_RECORD_LINES:
+                context.check_record_size(entry.characters, entry.line_number)
+                context.check_limit(len(entry.parts), limits.MAX_RECORD_LINES, "lines", entry.line_number)
+            invalid = None if has_only_letters else _NOT_A_RESIDUE.search(residues)
             if invalid:
                 _report_invalid_residue(invalid[0], number, context)
                 is_skipping = True

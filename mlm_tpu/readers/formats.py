@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
+from pathlib import PurePath
 
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.arrow import read_arrow, read_parquet
-from mlm_tpu.readers.context import RawRecord, ReadContext
+from mlm_tpu.readers.context import Detected, RawRecord, ReadContext
 from mlm_tpu.readers.csv_detection import looks_like_csv
 from mlm_tpu.readers.csv_files import read_csv, read_tsv
 from mlm_tpu.readers.fasta import looks_like_fasta, read_fasta
@@ -55,7 +56,7 @@ _JSON_START = re.compile(
 )
 
 
-def format_from_extension(path: Location) -> str | None:
+def format_from_extension(path: Location | PurePath) -> str | None:
     """The format that a file's last extension names, not counting those of compression."""
     suffixes = [suffix.lower() for suffix in path.suffixes if suffix.lower() not in COMPRESSION_SUFFIXES]
     if not suffixes:
@@ -70,6 +71,7 @@ def read_records(path: Location, file: InputFile, context: ReadContext) -> Itera
     """The records of `file`, which was opened from `path`."""
     options = context.options
     format_name = options.format or _detect_format(path, file, options)
+    context.detected = Detected(format_name, file.head_text)
     has_columns = format_name not in ("text", "fasta")
     if not has_columns:
         if options.group_column:

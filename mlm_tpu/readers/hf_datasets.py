@@ -23,7 +23,10 @@ def find_dataset_files(path: str, source: Source, key: str) -> list[Location] | 
     if path.startswith(HUB_PREFIX):
         repository = path.removeprefix(HUB_PREFIX).removeprefix("datasets/")
         return _hub_files(repository, source, split, key)
-    return _saved_files(path, split, key)
+    files = _saved_files(path, split, key)
+    if files == []:
+        raise UserError(f"{key} is empty: the data set {path} has no file.\nSave it again.")
+    return files
 
 
 def _saved_files(path: str, split: str, key: str) -> list[Location] | None:
@@ -33,7 +36,7 @@ def _saved_files(path: str, split: str, key: str) -> list[Location] | None:
         return None
     dataset_dict = folder / "dataset_dict.json"
     if dataset_dict.exists():
-        splits = storage.read_json(dataset_dict)["splits"]
+        splits = _read_list(dataset_dict, "splits")
         _require_split(split, splits, path, key)
         folder = folder / split
 
@@ -41,8 +44,14 @@ def _saved_files(path: str, split: str, key: str) -> list[Location] | None:
     is_saved_dataset = state.exists() and (folder / "dataset_info.json").exists()
     if not is_saved_dataset:
         return None
-    entries = storage.read_json(state)["_data_files"]
-    return [folder / entry["filename"] for entry in entries]
+    return [folder / name for name in _read_list(state, "_data_files", item_key="filename")]
+
+
+def _read_list(file: Location, key: str, item_key: str | None = None) -> list[str]:
+    try:
+        return [str(item[item_key] if item_key else item) for item in storage.read_json(file)[key]]
+    except (KeyError, TypeError):
+        raise UserError(f"{file} is damaged: it has no list {key!r}.\nSave the data set again.") from None
 
 
 def _hub_files(repository: str, source: Source, split: str, key: str) -> list[Location]:

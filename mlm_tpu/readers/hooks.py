@@ -2,32 +2,47 @@
 
 import hashlib
 import importlib
+import importlib.util
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from mlm_tpu.errors import UserError, first_line
+from mlm_tpu.readers.local_imports import local_imports, module_file
+
+_INSTALLED_FOLDERS = ("site-packages", "dist-packages")
+# The hash of each module that a hook has brought into this process, by its name
+_loaded_digests: dict[str, str] = {}
 
 
 class Hook:
-    """A loaded hook. `key` is the config key that names it, and `fingerprint` changes with its source code."""
+    """A loaded hook. `key` is the config key that names it.
+
+    Attributes:
+        own_fingerprint: changes with the hook's own file.
+        imports_fingerprint: changes with the modules beside it that it imports. It is None if there are none.
+        fingerprint: changes with either.
+    """
 
     def __init__(self, key: str, reference: str) -> None:
         self.key = key
         self.reference = reference
         module_reference, _, function_name = reference.rpartition(":")
         try:
-            module = _load_module(module_reference)
+            module, imports = _load_module(module_reference)
             self._function = getattr(module, function_name)
         except Exception as error:  # The user's code may raise anything.
             raise UserError(
                 f"{key}: {reference} does not load ({type(error).__name__}: {first_line(error)}).\n"
                 'Give "file.py:function", for a file beside the config, or "module:function".'
             ) from None
-        self.fingerprint = _fingerprint(function_name, self._function, module)
+        self.own_fingerprint = _fingerprint(function_name, self._function, module)
+        self.imports_fingerprint = _hash(imports) if imports else None
+        self.fingerprint = _hash([self.own_fingerprint, imports]) if imports else self.own_fingerprint
 
     def __call__(self, *arguments: Any, where: Callable[[], str]) -> Any:
         """Call the user's function. `where` describes the input, and is called only for an error message."""
@@ -42,10 +57,77 @@ class Hook:
         return UserError(f"{self.key} ({self.reference}) {problem}, at {where}.\nFix it so that it returns {expected}.")
 
 
-def _load_module(reference: str) -> ModuleType:
+def _load_module(reference: str) -> tuple[ModuleType, dict[str, str]]:
+    """The module, and the hash of each local module that it imports, by name."""
     if reference.endswith(".py"):
-        return _run_file(Path(reference))
-    return importlib.import_module(reference)
+        path = Path(reference)
+        neighbours = local_imports(path, path.parent)
+        digests = _digests(neighbours)
+        _forget(neighbours)
+        _loaded_digests.update(digests)
+        return _run_file(path), digests
+
+    files = _files_of_module(reference)
+    digests = _digests(files)
+    was_edited = any(_loaded_digests.get(name, current) != current for name, current in digests.items())
+    if was_edited:
+        _forget(files)
+    else:
+        _remove_bytecode(file for name, file in files.items() if name not in sys.modules)
+    _loaded_digests.update(digests)
+    # An empty __init__.py only marks a package.
+    imports = {name: digests[name] for name, file in files.items() if name != reference and file.stat().st_size}
+    return importlib.import_module(reference), imports
+
+
+def _files_of_module(name: str) -> dict[str, Path]:
+    """An importable module, and the local ones that it imports. Of installed packages, only its own counts."""
+    package = name.partition(".")[0]
+    if package in sys.stdlib_module_names or package in ("__main__", "mlm_tpu"):
+        return {}
+    try:
+        spec = importlib.util.find_spec(package)  # For a top-level name, this runs no code.
+    except ValueError:  # The module was made in memory.
+        return {}
+    if spec is None:
+        return {}
+    for place in spec.submodule_search_locations or [spec.origin or ""]:
+        root = Path(place).parent
+        file = module_file(name, root)
+        if file:
+            only_package = package if root.name in _INSTALLED_FOLDERS else None
+            return {name: file} | local_imports(file, root, only_package)
+    return {}
+
+
+def _digests(files: dict[str, Path]) -> dict[str, str]:
+    return {name: hashlib.sha256(file.read_bytes()).hexdigest() for name, file in files.items()}
+
+
+def _forget(files: dict[str, Path]) -> None:
+    """Make the next import run these modules as they are now, so that the code that runs is the code that is hashed."""
+    for name, file in files.items():
+        loaded_from = getattr(sys.modules.get(name), "__file__", None)
+        is_this_file = loaded_from is not None and Path(loaded_from).resolve() == file.resolve()
+        is_another_hooks = loaded_from is not None and name in _loaded_digests and not _is_library(loaded_from)
+        if is_this_file or is_another_hooks:
+            del sys.modules[name]
+            parent, _, child = name.rpartition(".")
+            vars(sys.modules.get(parent, ModuleType(parent))).pop(child, None)
+    _remove_bytecode(files.values())
+    importlib.invalidate_caches()
+
+
+def _is_library(file: str) -> bool:
+    return Path(file).is_relative_to(sys.base_prefix) or Path(file).is_relative_to(sys.prefix)
+
+
+def _remove_bytecode(files: Iterable[Path]) -> None:
+    """Python trusts bytecode if its source has the same size and the same time in whole seconds."""
+    for file in files:
+        if not _is_library(str(file)):
+            with suppress(OSError):
+                Path(importlib.util.cache_from_source(str(file))).unlink()
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -70,7 +152,11 @@ def _fingerprint(function_name: str, function: Any, module: ModuleType) -> str:
     defining_source = _source_code(defining_module) or _source_code(function)
     parts = [function_name, _source_code(module), defining_source]
     distinct_parts = list(dict.fromkeys(parts))
-    return hashlib.sha256(repr(distinct_parts).encode()).hexdigest()
+    return _hash(distinct_parts)
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 def _source_code(module_or_function: Any) -> str:

@@ -32,6 +32,7 @@ HEAD_BYTES = 1 << 16
 NOT_TEXT = "\0"
 
 _BOM = "\ufeff"
+_WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _REPLACEMENT_CHARACTER = re.compile("\ufffd")
 _BLOCK_CHARACTERS = 1 << 16
@@ -55,6 +56,12 @@ class InputFile:
         self._compression = _detect_compression(raw.read(_MAGIC_BYTES))
         self.head = self.binary().read(HEAD_BYTES)
         self.encoding = choose_encoding(self.head, context.options.encoding)
+        self._has_met_undecodable = False
+        if self.head and self.encoding in ("utf-16", "utf-32") and not self.head.startswith(_WIDE_BOMS):
+            raise UserError(
+                f"{context.file} has no byte-order mark, so data.encoding={self.encoding} leaves its byte order open.\n"
+                f"Set data.encoding={self.encoding}-le or {self.encoding}-be."
+            )
         self.head_text = self.head.decode(self.encoding, "ignore").lstrip(_BOM)
 
     def bytes_read(self) -> int:
@@ -68,16 +75,26 @@ class InputFile:
             return self._raw
         return self._compression.open(self._raw)
 
-    def lines(self, newline: str | None = None, *, keep_undecodable: bool = False) -> Iterator[NumberedLine]:
+    def lines(
+        self, newline: str | None = None, *, keep_undecodable: bool = False, max_characters: int | None = None
+    ) -> Iterator[NumberedLine]:
         """The numbered lines. `newline` is as for `open`.
 
         A line with NOT_TEXT in it is reported as a bad record and left out, unless the caller asks to keep it.
         """
-        max_characters = limits.MAX_RECORD_CHARACTERS
+        max_characters = max_characters or limits.MAX_RECORD_CHARACTERS
+        last_filled = 0
         lines = self._decode(io.TextIOWrapper.readline, max_characters + 1, newline)
         for number, line in enumerate(lines, 1):
             if len(line) > max_characters:
-                self._context.check_record_size(len(line), number)
+                self._context.check_limit(len(line), max_characters, "characters", number)
+            if not line.isspace():
+                last_filled = number
+            elif number - last_filled > limits.MAX_BLANK_LINES:
+                raise UserError(
+                    f"{self._context.where(last_filled + 1)}: more than {limits.MAX_BLANK_LINES:,} blank lines "
+                    "follow one another.\nRemove them."
+                )
             if NOT_TEXT in line and not keep_undecodable:
                 self.report_undecodable(number)
             else:
@@ -92,6 +109,9 @@ class InputFile:
         yield from blocks
 
     def report_undecodable(self, place: Place) -> None:
+        if not self._has_met_undecodable:
+            self._context.report_bad_record(place, "this is not plain text: it has a NUL character", "Remove that")
+            return
         remedy = "If it is text in another encoding, set data.encoding, for example to cp1252 or shift_jis"
         self._context.report_bad_record(place, f"this is not {self.encoding} text", remedy)
 
@@ -106,12 +126,16 @@ class InputFile:
         handlers = {"strict": None, surrogate_handler: _SURROGATE, "replace": _REPLACEMENT_CHARACTER}
 
         pieces_done = 0
+        self._has_met_undecodable = False
         for errors, bad_character in handlers.items():
             try:
                 with self._open_text(errors, newline) as text:
                     pieces = iter(partial(read, text, size), "")
                     for piece in islice(pieces, pieces_done, None):
-                        yield bad_character.sub(NOT_TEXT, piece) if bad_character else piece
+                        if bad_character and bad_character.search(piece):
+                            self._has_met_undecodable = True
+                            piece = bad_character.sub(NOT_TEXT, piece)
+                        yield piece
                         pieces_done += 1
                 return
             except UnicodeDecodeError:
@@ -138,6 +162,12 @@ def open_input(path: Location, context: ReadContext) -> Iterator[InputFile]:
                 raise EOFError("it is too small to be an archive")
             raw.seek(0)
             yield InputFile(raw, context)
+    except MemoryError:
+        raise UserError(
+            f"{path} has a record that does not fit in memory.\nSplit it into several, or use a host with more memory."
+        ) from None
+    except UnicodeError as error:  # from a codec that takes no error handler, such as idna
+        raise UserError(f"{path} cannot be decoded ({first_line(error)}).\nCheck data.encoding.") from None
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         # gzip and bz2 report bad data as an OSError too, but without an errno.
         is_system_error = isinstance(error, OSError) and error.errno

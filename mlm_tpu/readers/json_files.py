@@ -1,26 +1,32 @@
 """The readers of JSON Lines, and of JSON documents of any size. Numbers are read as they are written."""
 
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
-from decimal import Decimal
-from itertools import chain, islice
+from decimal import Decimal, InvalidOperation
+from itertools import chain
 from typing import Any
 
 import ijson
 
 from mlm_tpu.errors import UserError, first_line
+from mlm_tpu.readers import context as limits
+from mlm_tpu.readers import json_limits
 from mlm_tpu.readers.columns import (
     MAX_LISTED_NAMES,
     USUAL_COLUMN_NAMES,
     configured_names,
     name_matches,
+    not_text_remedy,
     select_columns,
 )
 from mlm_tpu.readers.context import Place, RawRecord, ReadContext
 from mlm_tpu.readers.input_file import InputFile
 
 _SAMPLE_ITEMS = 100
+_SAMPLE_CHARACTERS = 1 << 26
+_MAX_NESTED_FIELDS = 100_000  # that are offered to data.column
+_MISSING = object()
 _decode_line = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None).decode
 
 # ijson's prefixes for the values at the top level, and for the items of a list at the top level
@@ -28,8 +34,12 @@ _TOP_LEVEL = ""
 _TOP_LEVEL_ITEMS = "item"
 # A value's kind is the name of its first ijson event, except that a list of objects has a kind of its own.
 _LIST = "start_array"
+_OBJECT = "start_map"
 _LIST_OF_OBJECTS = "list_of_objects"
 
+_DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+
+_Path = tuple[str, ...]  # the keys that lead to a nested field
 _Items = Iterator[tuple[Place, Any]]
 
 
@@ -57,10 +67,11 @@ def read_json(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
     try:
         prefix = _TOP_LEVEL_ITEMS if head.startswith("[") else _find_records_prefix(file, context)
         context.add_note(_describe(prefix))
-        values = ijson.items(_parse_events(file), prefix)
+        record_depth = {_TOP_LEVEL: 0, _TOP_LEVEL_ITEMS: 1}.get(prefix, 2)
+        values = ijson.items(_Utf8Reader(file, record_depth, context), prefix, multiple_values=True)
         items = ((f"item {number}", value) for number, value in enumerate(values, 1))
         yield from _records(items, context)
-    except ijson.JSONError as error:
+    except (ijson.JSONError, InvalidOperation, UnicodeDecodeError) as error:
         # Nothing says where the next item begins, so this cannot be skipped.
         raise UserError(
             f"{context.file} is not valid JSON in {file.encoding} ({first_line(error)}).\n"
@@ -79,28 +90,37 @@ def _parse_lines(file: InputFile, context: ReadContext) -> _Items:
         if not line.strip():
             context.counts["empty"] += 1
             continue
+        if len(line) > limits.MAX_JSON_VALUES:
+            json_limits.check_line(line, number, context)
         try:
-            yield number, _decode_line(line)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "nested too deeply")
-            context.report_bad_record(number, f"this is not JSON ({reason})")
+            value = _decode_line(line)
+        except RecursionError:
+            context.report_bad_record(number, f"it has more than {limits.MAX_JSON_DEPTH} levels of nesting")
+        except json.JSONDecodeError as error:
+            context.report_bad_record(number, f"this is not JSON ({_syntax_problem(line, error)})")
+        else:
+            yield number, value
 
 
-def _parse_events(file: InputFile) -> Iterator[tuple[str, str, Any]]:
-    """ijson's (prefix, event, value) for the whole file."""
-    return ijson.parse(_Utf8Reader(file.blocks()), multiple_values=True)
+def _syntax_problem(line: str, error: json.JSONDecodeError) -> str:
+    rest = line[error.pos :].strip()
+    if rest.startswith(("#", "//", "/*")):
+        return "JSON has no comments"
+    if rest == "," or (rest.startswith(("}", "]")) and line[: error.pos].rstrip().endswith(",")):
+        return "it has a trailing comma"
+    return f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
 
 
 class _Utf8Reader:
-    """Blocks of text as the file of UTF-8 bytes that ijson needs."""
+    """A file's text as the file of UTF-8 bytes that ijson needs."""
 
-    def __init__(self, blocks: Iterator[str]) -> None:
-        self._blocks = blocks
+    def __init__(self, file: InputFile, record_depth: int, context: ReadContext) -> None:
+        self._blocks = json_limits.checked_blocks(file.blocks(), record_depth, context)
 
     def read(self, size: int) -> bytes:
         if size == 0:  # ijson asks for nothing first, to learn whether it gets bytes.
             return b""
-        return next(self._blocks, "").encode()
+        return next(self._blocks, b"")
 
 
 class _ObjectSummary:
@@ -110,8 +130,9 @@ class _ObjectSummary:
         self.kinds: dict[str, str] = {}
         self.text_sizes = Counter[str]()
 
-    def add_event(self, key: str, prefix: str, event: str, value: Any) -> None:
-        if event == "start_map" and prefix == f"{key}.item":
+    def add_event(self, key: str, depth: int, event: str, value: Any) -> None:
+        """`depth` counts the brackets that are open after the event."""
+        if event == _OBJECT and depth == 3 and self.is_list(key):
             self.kinds[key] = _LIST_OF_OBJECTS
         else:
             self.kinds.setdefault(key, event)
@@ -131,26 +152,30 @@ class _ObjectSummary:
 
 def _find_records_prefix(file: InputFile, context: ReadContext) -> str:
     """ijson's prefix for the records of a file that does not start with a list."""
-    summary = _summarize_only_object(file)
+    summary = _summarize_only_object(file, context)
     if summary is None:
         return _TOP_LEVEL
     key = _choose_records_key(summary, context)
     return f"{key}.item" if summary.is_list(key) else _TOP_LEVEL
 
 
-def _summarize_only_object(file: InputFile) -> _ObjectSummary | None:
+def _summarize_only_object(file: InputFile, context: ReadContext) -> _ObjectSummary | None:
     """The summary of the file's top-level object, or None if more values follow it."""
     summary = _ObjectSummary()
     key = ""
+    depth = 0
     has_ended = False
-    for prefix, event, value in _parse_events(file):
+    for event, value in ijson.basic_parse(_Utf8Reader(file, 2, context), multiple_values=True):
         if has_ended:
             return None
-        if prefix == _TOP_LEVEL:
+        depth += _DEPTH_CHANGE.get(event, 0)
+        if depth == 0:
+            has_ended = True
+        elif depth == 1 and event == "map_key":
             key = value
-            has_ended = event == "end_map"
-        else:
-            summary.add_event(key, prefix, event, value)
+            context.check_limit(len(summary.kinds), limits.MAX_JSON_VALUES, "values", "its top level")
+        elif depth > 1 or event not in _DEPTH_CHANGE:
+            summary.add_event(key, depth, event, value)
     return summary
 
 
@@ -167,6 +192,11 @@ def _choose_records_key(summary: _ObjectSummary, context: ReadContext) -> str:
         return named_keys[0]
 
     is_clear_choice = summary.is_list(largest) and summary.dominates(largest)
+    parents = [name.partition(".")[0] for name in configured if "." in name]
+    objects = [key for key in keys if summary.kinds[key] == _OBJECT]
+    named_objects = [key for key in objects if any(name_matches(key, parent) for parent in parents)]
+    if named_objects and not is_clear_choice:
+        return named_objects[0]
     if len(keys) > 1 and not is_clear_choice:
         raise UserError(
             f"{context.file} is one object, with the keys {', '.join(keys[:MAX_LISTED_NAMES])}.\n"
@@ -177,7 +207,7 @@ def _choose_records_key(summary: _ObjectSummary, context: ReadContext) -> str:
 
 def _records(items: _Items, context: ReadContext) -> Iterator[RawRecord]:
     """The records of JSON values. The first values decide whether all must be objects or strings."""
-    first_items = list(islice(items, _SAMPLE_ITEMS))
+    first_items = _take_sample(items)
     sample_objects = [value for _, value in first_items if isinstance(value, dict)]
     all_items = chain(first_items, items)
     has_keys = any(sample_objects)
@@ -187,25 +217,67 @@ def _records(items: _Items, context: ReadContext) -> Iterator[RawRecord]:
         yield from _records_of_strings(all_items, context)
 
 
+def _take_sample(items: _Items) -> list[tuple[Place, Any]]:
+    """The first items. There are fewer of very large ones."""
+    sample = []
+    characters = 0
+    for place, value in items:
+        sample.append((place, value))
+        cells = value.values() if isinstance(value, dict) else [value]
+        characters += sum(len(cell) for cell in cells if isinstance(cell, str))
+        if len(sample) == _SAMPLE_ITEMS or characters > _SAMPLE_CHARACTERS:
+            break
+    return sample
+
+
+def _nested_paths(sample: list[dict[str, Any]]) -> list[_Path]:
+    """The fields within the objects that the sample's objects hold, outer ones first."""
+    paths: dict[_Path, None] = {}
+    objects: deque[tuple[_Path, dict[str, Any]]] = deque(((), value) for value in sample)
+    while objects and len(paths) < _MAX_NESTED_FIELDS:
+        path, parent = objects.popleft()
+        for key, value in parent.items():
+            if isinstance(value, dict):
+                objects.append(((*path, key), value))
+            elif path:
+                paths[*path, key] = None
+    return list(paths)
+
+
+def _value_at(value: Any, path: _Path) -> Any:
+    """A nested field's value. The fields of a null are null."""
+    for key in path:
+        if value is None:
+            return None
+        if not isinstance(value, dict) or key not in value:
+            return _MISSING
+        value = value[key]
+    return value
+
+
 def _records_of_objects(items: _Items, sample: list[dict[str, Any]], context: ReadContext) -> Iterator[RawRecord]:
     names = list(dict.fromkeys(chain.from_iterable(sample)))
+    if len(sample) > 1:
+        context.check_limit(len(names), limits.MAX_CSV_COLUMNS, "columns", "its first objects")
     sample_rows = [[_to_cell(value.get(name)) for name in names] for value in sample]
-    selection = select_columns(names, sample_rows, context)
-    used_names = {index: names[index] for index in selection.used_columns}
+    nested = _nested_paths(sample)
+    selection = select_columns(names, sample_rows, context, nested_names=[".".join(path) for path in nested])
+    paths = [(name,) for name in names] + nested
+    used_paths = {index: paths[index] for index in selection.used_columns}
 
     for place, value in items:
         if not isinstance(value, dict):
             context.report_bad_record(place, "this is not an object, as the other records are")
             continue
-        missing = [name for name in used_names.values() if name not in value]
+        cells: dict[int, Any] = {index: _to_cell(_value_at(value, path)) for index, path in used_paths.items()}
+        if None not in cells.values():
+            yield from selection.records(cells, place)
+            continue
+        missing = [".".join(path) for path in used_paths.values() if _value_at(value, path) is _MISSING]
         if missing:
             context.report_bad_record(place, f"the key {missing[0]!r} is missing")
-            continue
-        cells: dict[int, Any] = {index: _to_cell(value[name]) for index, name in used_names.items()}
-        if None in cells.values():
-            _report_not_text(place, context)
         else:
-            yield from selection.records(cells, place)
+            _report_not_text(place, context)
 
 
 def _records_of_strings(items: _Items, context: ReadContext) -> Iterator[RawRecord]:
@@ -221,7 +293,7 @@ def _records_of_strings(items: _Items, context: ReadContext) -> Iterator[RawReco
 
 
 def _report_not_text(place: Place, context: ReadContext) -> None:
-    context.report_bad_record(place, "the value is not text", "Set data.column to a key that holds strings")
+    context.report_bad_record(place, "the value is not text", not_text_remedy(context))
 
 
 def _to_cell(value: Any) -> str | None:

@@ -1,114 +1,143 @@
 """Finding the files that a source names: paths, folders, globs, ranges and data sets."""
 
-import glob
-import os
-import re
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from fsspec import AbstractFileSystem
-
+from mlm_tpu import console
 from mlm_tpu.config.sources import Source
 from mlm_tpu.errors import UserError
+from mlm_tpu.readers import folder_layout, patterns
 from mlm_tpu.readers.demo import demo_file
 from mlm_tpu.readers.hf_datasets import find_dataset_files
+from mlm_tpu.readers.outputs import Outputs
 from mlm_tpu.storage import Location, locate
 
 DEMO = "demo://python-reference"
-_RANGE = re.compile(r"\[(?P<first>\d+)\.\.(?P<last>\d+)\]")
-_IGNORED_IN_FOLDERS = re.compile(r"(README|LICEN[CS]E)(\..*)?|_SUCCESS")
+_MAX_LISTED_FILES = 5
+_MAX_CARD_BYTES = 1 << 22
+
+
+@dataclass
+class Listing:
+    """A source's files, and what the user should be told about their choice."""
+
+    files: list[Location] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def find_files(source: Source, key: str) -> list[Location]:
-    """The files of each path in turn, sorted by name within it, and each once. `key` is the source's config key."""
-    files: list[Location] = []
+    return list_source(source, key, Outputs()).files
+
+
+def list_source(source: Source, key: str, outputs: Outputs) -> Listing:
+    """The files of each path in turn, sorted by name within it, and each once.
+
+    `key` is the source's config key. Under data.train, data.validation or data.test, a folder gives that split.
+    """
+    lister = _Lister(source, key, outputs)
     for path in source.paths:
-        files += _files_of_path(path, source, key)
-    return list(dict.fromkeys(files))
+        lister.add(path)
+    lister.listing.files = list(dict.fromkeys(lister.listing.files))
+    return lister.listing
 
 
-def _files_of_path(path: str, source: Source, key: str) -> list[Location]:
-    if path == DEMO:
-        return [demo_file()]
-    dataset_files = find_dataset_files(path, source, key)
-    if dataset_files is not None:
-        return dataset_files
-    if source.split or source.revision:
-        raise UserError(f"{key}: {path} is not a Hugging Face data set.\nRemove its split and revision.")
+class _Lister:
+    def __init__(self, source: Source, key: str, outputs: Outputs) -> None:
+        self.listing = Listing()
+        self._source = source
+        self._key = key
+        self._outputs = outputs
+        self._split = source.split or key.partition(".")[2]
 
-    # A name that exists is meant literally, even if it looks like a range.
-    patterns = [path] if locate(path).exists() else _expand_ranges(path)
-    files: list[Location] = []
-    for pattern in patterns:
-        matches = _matching_files(pattern)
-        if not matches:
+    def add(self, path: str) -> None:
+        if path == DEMO:
+            self.listing.files.append(demo_file())
+            return
+        dataset_files = find_dataset_files(path, self._source, self._key)
+        if dataset_files is not None:
+            self.listing.files += dataset_files
+            return
+        if self._source.revision or (self._source.split and not locate(path).is_dir()):
+            raise UserError(f"{self._key}: {path} is not a Hugging Face data set.\nRemove its split and revision.")
+
+        escaped = patterns.escape_existing(patterns.absolute(path))
+        for pattern in patterns.expand_ranges(escaped):
+            # A name may exist only in the folders that a range gives.
+            files = self._files_of(pattern if pattern == escaped else patterns.escape_existing(pattern))
+            patterns.require_regular_files(files)
+            self.listing.files += map(locate, sorted(files))
+
+    def _files_of(self, pattern: str) -> list[str]:
+        root = patterns.literal_prefix(pattern)
+        matches = patterns.matches(pattern)
+        found = sorted({file for match in matches for file in patterns.files_at(match)})
+        if not found:
             raise UserError(
-                f"{key}: no file is found at {pattern}.\n"
+                f"{self._key}: no file is found at {patterns.unescape(pattern)}.\n"
                 f"Check the path. A relative one starts from the current folder, {Path.cwd()}."
             )
-        files += matches
-    return files
+        if found == [root]:  # A file that is named outright is read, whatever its name.
+            return found
 
+        owners = {file: self._outputs.holding(file, root) for file in found}
+        names = [_relative(file, root) for file, owner in owners.items() if owner is None]
+        left_out = {"runs and caches": sorted({_relative(owner, root) for owner in owners.values() if owner})}
+        non_data = folder_layout.find_non_data(names)
+        data = sorted(set(names).difference(*non_data.values()))
+        is_glob = patterns.is_glob(pattern)
+        matches_only_files = set(found).issubset(matches)
+        if data or not (is_glob and matches_only_files):  # Otherwise the glob asks for just such files.
+            names = data
+            left_out |= non_data
 
-def _expand_ranges(pattern: str) -> Iterator[str]:
-    """The patterns that ranges stand for: "x[08..10]" gives "x08", "x09" and "x10"."""
-    match = _RANGE.search(pattern)
-    if match is None:
-        yield pattern
-        return
-    numbers = range(int(match["first"]), int(match["last"]) + 1)
-    if not numbers:
-        yield pattern
-        return
-    digits = len(match["first"])
-    before = pattern[: match.start()]
-    after = pattern[match.end() :]
-    for number in numbers:
-        for ending in _expand_ranges(after):
-            yield f"{before}{number:0{digits}}{ending}"
+        if is_glob:
+            self._warn_of_other_splits(names, pattern)
+        elif self._split:
+            groups = folder_layout.divide(names, self._split, _declared_splits(root))
+            names = groups.pop(self._split)
+            left_out |= groups
+        self._report(left_out, patterns.unescape(pattern), is_empty=not names)
+        return [f"{root}/{name}" for name in names]
 
-
-def _matching_files(pattern: str) -> list[Location]:
-    """The files that a path or a glob names, with those in the folders that it names."""
-    location = locate(pattern)
-    if isinstance(location, Path):
-        return _local_files(pattern)
-    return _bucket_files(location.fs, location.path)
-
-
-def _local_files(pattern: str) -> list[Location]:
-    is_literal = locate(pattern).exists()
-    matches = [pattern] if is_literal else glob.glob(os.path.expanduser(pattern), recursive=True)
-    paths: list[str] = []
-    for match in matches:
-        absolute = str(locate(match))
-        if os.path.isdir(absolute):
-            contents = glob.glob(f"{glob.escape(absolute)}/**", recursive=True)
-            paths += [path for path in contents if not _is_ignored_in_folders(path)]
-        else:
-            paths.append(absolute)
-
-    files: list[Location] = [Path(path) for path in sorted(paths) if not os.path.isdir(path)]
-    for file in files:
-        if not file.is_file():
-            raise UserError(
-                f"{file} is a pipe or a broken link, but a corpus is read more than once.\nUse a regular file."
+    def _warn_of_other_splits(self, names: list[str], pattern: str) -> None:
+        """A glob gives what it matches, but may match more than was meant."""
+        splits = {name: folder_layout.splits_by_name(name) for name in names}
+        held_out = [name for name in names if splits[name] - {"train"}]
+        training = [name for name in names if splits[name] == {"train"}]
+        strays = held_out if self._split == "train" else training
+        if self._split and strays and len(strays) < len(names):
+            kind = "validation or test" if self._split == "train" else "training"
+            self.listing.warnings.append(
+                f"{self._key}: {patterns.unescape(pattern)} also matches {kind} files, which are read: "
+                f"{shorten(strays)}. Narrow the glob, or name the folder to read one split of it."
             )
-    return files
+
+    def _report(self, left_out: dict[str, list[str]], place: str, *, is_empty: bool) -> None:
+        listed = "; ".join(f"{shorten(names)} ({reason})" for reason, names in left_out.items() if names)
+        if is_empty:
+            wanted = f"{self._split} data" if self._split else "data"
+            raise UserError(
+                f"{self._key}: {place} has no {wanted}, only {listed}.\n"
+                "To read such files, name them or give a glob. {path: FOLDER, split: NAME} reads another split."
+            )
+        if listed:
+            self.listing.notes.append(f"Left out of {self._key}, in {place}: {listed}")
 
 
-def _bucket_files(filesystem: AbstractFileSystem, pattern: str) -> list[Location]:
-    matches = [pattern] if filesystem.exists(pattern) else filesystem.glob(pattern)
-    names = set()
-    for match in matches:
-        for name in filesystem.find(match):
-            is_hidden = "/." in name.removeprefix(match)
-            is_folder_marker = name.endswith("/")
-            is_ignored = name != match and _is_ignored_in_folders(name)
-            if not (is_hidden or is_folder_marker or is_ignored):
-                names.add(name)
-    return [locate(f"gs://{name}") for name in sorted(names)]
+def _declared_splits(folder: str) -> folder_layout.DeclaredSplits:
+    card = locate(f"{folder}/README.md")
+    if not card.is_file():
+        return {}
+    with card.open("rb") as stream:
+        return folder_layout.declared_splits(stream.read(_MAX_CARD_BYTES).decode("utf-8-sig", "replace"))
 
 
-def _is_ignored_in_folders(path: str) -> bool:
-    return _IGNORED_IN_FOLDERS.fullmatch(os.path.basename(path)) is not None
+def _relative(path: str, root: str) -> str:
+    return path.removeprefix(f"{root}/")
+
+
+def shorten(names: list[str]) -> str:
+    listed = console.printable(", ".join(names[:_MAX_LISTED_FILES]))
+    more = len(names) - _MAX_LISTED_FILES
+    return f"{listed} and {more:,} more" if more > 0 else listed

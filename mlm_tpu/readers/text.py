@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import dropwhile
 
+from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.context import RawRecord, ReadContext
 from mlm_tpu.readers.input_file import InputFile, NumberedLine
 
@@ -59,7 +60,9 @@ class _MultilineRecord:
             self._first_line = number
         self.lines.append(line)
         self._characters += len(line)
-        self._context.check_record_size(self._characters, self._first_line)
+        if self._characters > limits.MAX_RECORD_CHARACTERS or len(self.lines) > limits.MAX_RECORD_LINES:
+            self._context.check_record_size(self._characters, self._first_line)
+            self._context.check_limit(len(self.lines), limits.MAX_RECORD_LINES, "lines", self._first_line)
 
     def to_record(self) -> RawRecord:
         return RawRecord("".join(self.lines).strip(), self._first_line)

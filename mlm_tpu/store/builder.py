@@ -21,7 +21,7 @@ from mlm_tpu.cache import Cache, digest, locked
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.context import RawRecord, ReadContext
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.readers.fingerprints import file_digest, fingerprint
+from mlm_tpu.readers.fingerprints import fingerprint, snapshot_digest
 from mlm_tpu.storage import Location
 from mlm_tpu.store import shards, token_store
 from mlm_tpu.tokenization.tokenizer import Tokenizer
@@ -38,7 +38,7 @@ class StoreBuilder:
     def __init__(self, corpus: Corpus, tokenizer: Tokenizer, cache: Cache) -> None:
         self._corpus = corpus
         self._tokenizer = tokenizer
-        self._file_digest = functools.cache(lambda file: file_digest(file, cache))
+        self._file_digest = functools.cache(lambda file: snapshot_digest(corpus.snapshots[file], cache))
 
         name = digest([token_store.FORMAT, fingerprint([corpus], cache), tokenizer.fingerprint])
         self._local = cache.root / "stores" / name
@@ -80,7 +80,7 @@ class StoreBuilder:
             return is_own and _shard_name(part, shard) not in existing
 
         title = self._progress_title(host, hosts, existing)
-        total_bytes = sum(file.stat().st_size for part in unfinished_parts for file in parts[part])
+        total_bytes = sum(self._corpus.snapshots[file].size for part in unfinished_parts for file in parts[part])
         with console.progress_bar(title, total_bytes) as bar:
             for part in unfinished_parts:
                 self._write_part(part, parts[part], should_write, bar)
@@ -103,7 +103,10 @@ class StoreBuilder:
         """Whether a part's JSON file, and every shard that it lists, are among the `existing` file names."""
         if _part_name(part) not in existing:
             return False
-        part_index = storage.read_json(self._shared / _part_name(part))
+        try:
+            part_index = token_store.read_index(self._shared / _part_name(part))
+        except ValueError:  # It is damaged, and reading the part again writes it anew.
+            return False
         return existing.issuperset(part_index["shards"])
 
     def _progress_title(self, host: int, hosts: int, existing: set[str]) -> str:
@@ -128,10 +131,18 @@ class StoreBuilder:
             if should_write(part, shard):
                 # A generator, because the context knows only the file of the latest row.
                 records = (self._prepare_record(row, context) for _, row in numbered_rows)
-                self._write_shard(name, shards.encode(records, self._tokenizer))
+                data = shards.encode(records, self._tokenizer)
+                self._require_unchanged(context)
+                self._write_shard(name, data)
 
+        self._require_unchanged(context)
         part_index = {"shards": shard_names, shards.COUNTS_KEY: context.counts, "notes": context.notes}
         storage.write_text(self._shared / _part_name(part), json.dumps(part_index))
+
+    def _require_unchanged(self, context: ReadContext) -> None:
+        """Check the current file, before anything from it is kept. Earlier ones were checked at their ends."""
+        assert context.file is not None
+        self._corpus.snapshots[context.file].require_unchanged()
 
     def _with_shard_numbers(self, rows: Iterator[RawRecord]) -> Iterator[tuple[int, RawRecord]]:
         """Each row of a part, with the number of the shard in which it starts."""
@@ -174,8 +185,9 @@ class StoreBuilder:
         self._download_shards(shard_names)
         record_count = 0
         for name in shard_names:
-            shard = shards.memory_map(self._local / name)
-            counts.update(shards.read_counts(shard))
+            with token_store.reporting_damage(self._local):
+                shard = shards.memory_map(self._local / name)
+                counts.update(shards.read_counts(shard))
             record_count += len(shard)
         if record_count == 0:
             raise self._empty_store_error(counts)
@@ -195,7 +207,8 @@ class StoreBuilder:
 
     def _download_store(self) -> None:
         """Copy the complete shared store to this host, its index last."""
-        index = storage.read_json(self._shared / token_store.INDEX)
+        with token_store.reporting_damage(self._shared):
+            index = token_store.read_index(self._shared / token_store.INDEX)
         self._download_shards(index["shards"])
         storage.write_json(self._local / token_store.INDEX, index)
 

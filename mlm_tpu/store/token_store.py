@@ -3,16 +3,20 @@
 A store is a folder of Arrow files (see `shards`). It is complete once it has `store.json`, which lists them.
 """
 
+import json
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mlm_tpu import storage
 from mlm_tpu.errors import UserError, first_line, require_format
+from mlm_tpu.storage import Location
 from mlm_tpu.store import shards
 
 FORMAT = 1
@@ -121,14 +125,39 @@ def unigram_entropy(records: Records) -> float:
     return float(-(probabilities * np.log(probabilities)).sum())
 
 
-def _open_store(folder: Path) -> tuple[list[pa.RecordBatch], dict[str, int], list[str]]:
-    """The memory-mapped shards, the counts and the notes of one source's store."""
+def read_index(file: Location) -> dict[str, Any]:
+    """The JSON file of a store or of one of its parts. A ValueError says how it is damaged."""
+    index = json.loads(file.read_bytes())
+    if not isinstance(index, dict):
+        raise ValueError(f"{file.name} is not an object")
+    if file.name == INDEX:
+        if not isinstance(index.get("format"), int):
+            raise ValueError(f"{file.name} has no format")
+        require_format(index["format"], [FORMAT], file.parent)
+    for key in ("shards", "notes"):
+        if not isinstance(index.get(key), list) or not all(isinstance(item, str) for item in index[key]):
+            raise ValueError(f"{file.name} has no list of {key}")
+    counts = index.get(shards.COUNTS_KEY)
+    if not isinstance(counts, dict) or not all(isinstance(count, int) for count in counts.values()):
+        raise ValueError(f"{file.name} has no counts")
+    return index
+
+
+@contextmanager
+def reporting_damage(folder: Location) -> Iterator[None]:
     try:
-        index = storage.read_json(folder / INDEX)
-        require_format(index["format"], [FORMAT], folder)
-        mapped_shards = [shards.memory_map(folder / name) for name in index["shards"]]
-    except (OSError, pa.ArrowInvalid) as error:
+        yield
+    except (OSError, ValueError) as error:  # Arrow's errors for a damaged file are among these.
         raise UserError(
             f"The token store {folder} is damaged ({first_line(error)}).\nDelete that folder, and it is rebuilt."
         ) from None
+
+
+def _open_store(folder: Path) -> tuple[list[pa.RecordBatch], dict[str, int], list[str]]:
+    """The memory-mapped shards, the counts and the notes of one source's store."""
+    with reporting_damage(folder):
+        index = read_index(folder / INDEX)
+        mapped_shards = [shards.memory_map(folder / name) for name in index["shards"]]
+        if not any(len(shard) for shard in mapped_shards):
+            raise ValueError(f"{INDEX} lists no record")
     return mapped_shards, index[shards.COUNTS_KEY], index["notes"]

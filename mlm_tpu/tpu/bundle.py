@@ -1,6 +1,5 @@
 """The archive that `launch` sends to the workers: this package, the config, and the local files that it names."""
 
-import ast
 import hashlib
 import io
 import sys
@@ -14,6 +13,7 @@ from mlm_tpu.config.keys import map_hooks
 from mlm_tpu.config.presets import PRESETS
 from mlm_tpu.config.schema import Config, nest
 from mlm_tpu.errors import UserError
+from mlm_tpu.readers.local_imports import imported_names, local_imports
 from mlm_tpu.tpu.environment import requirements_text, settings_script
 from mlm_tpu.tpu.reachability import TOKENIZER_SUFFIXES, is_local_tokenizer
 
@@ -86,8 +86,9 @@ class Bundle:
         file = Path(location)
         if not file.is_file():
             raise UserError(f"{key}: there is no file {location}.\nPut it beside the config.")
-        # Two hooks may have the same file name.
-        content_hash = hashlib.sha256(file.read_bytes()).hexdigest()[:8]
+        # Two hooks may have the same file name, and even the same code beside other modules.
+        sources = [file, *local_imports(file, file.parent).values()]
+        content_hash = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
         bundle_dir = f"hooks/{content_hash}"
         self._add_with_local_imports(file, file.parent, bundle_dir)
         return f"{bundle_dir}/{file.name}:{function}"
@@ -108,7 +109,7 @@ class Bundle:
             return
         source = file.read_bytes()
         self._files[name] = source
-        for module in _top_level_imports(file, source):
+        for module in _top_level_imports(file, hook_dir):
             module_file = hook_dir / f"{module}.py"
             package_files = (hook_dir / module).rglob("*.py")
             for imported in (module_file, *package_files):
@@ -134,17 +135,12 @@ def _tokenizer_files(path: Path) -> list[Path]:
     return [file for file in candidates if file.is_file()]
 
 
-def _top_level_imports(file: Path, source: bytes) -> list[str]:
+def _top_level_imports(file: Path, hook_dir: Path) -> list[str]:
     """The top-level names of the modules that a Python file imports."""
     try:
-        nodes = list(ast.walk(ast.parse(source)))
+        return [name for name in imported_names(file, hook_dir) if name.isidentifier()]
     except SyntaxError as error:
         raise UserError(f"{file}, line {error.lineno}: {error.msg}.\nFix the hook.") from None
-    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            modules.extend(alias.name for alias in node.names)
-    return [_top_level(module) for module in modules]
 
 
 def _top_level(module: str) -> str:

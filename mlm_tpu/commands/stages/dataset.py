@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from mlm_tpu import console
 from mlm_tpu.batching.building import Mixing
 from mlm_tpu.commands.stages.sources import DataSources
 from mlm_tpu.config.sources import DataConfig
@@ -48,6 +51,7 @@ def prepare_dataset(settings: DataConfig, sources: DataSources, tokenizer: Token
     overlong = _resolve_overlong(settings.overlong, holds_sequences)
     names = [corpus.name for corpus in sources.corpora["train"]]
     splits = {"train": Split("train", divided.train, names, overlong, _mixing(settings, names))}
+    _check_every_source_trains(splits["train"])
     if divided.validation:
         splits["validation"] = Split("validation", divided.validation, names, overlong)
     for name in sources.corpora:
@@ -80,9 +84,27 @@ def tokenize_share(sources: DataSources, tokenizer: Tokenizer, store_format: int
             _STORE_BUILDERS[store_format](corpus, tokenizer, sources.cache).write_share(host, hosts)
 
 
+def _check_every_source_trains(train: Split) -> None:
+    """The holdout and deduplication work across sources, so one that repeats another can lose all its records."""
+    sizes = np.diff(train.records.source_ends, prepend=0)
+    for name, size in zip(train.source_names, sizes, strict=True):
+        if size:
+            continue
+        problem = (
+            f"The source {name} of data.train has no record left to train on: each is held out, or is a copy of "
+            "one in another source.\nRemove the source, or check data.holdout, data.holdout_by and data.deduplicate."
+        )
+        if train.mixing:  # It cannot get its share.
+            raise UserError(problem)
+        console.warn(problem.replace("\n", " "))
+
+
 def _open_store(split: str, sources: DataSources, tokenizer: Tokenizer, store_format: int) -> TokenStore:
     builders = [_STORE_BUILDERS[store_format](corpus, tokenizer, sources.cache) for corpus in sources.corpora[split]]
-    return TokenStore(*(builder.folder() for builder in builders))
+    store = TokenStore(*(builder.folder() for builder in builders))
+    for corpus in sources.corpora[split]:
+        corpus.require_unchanged()
+    return store
 
 
 def _split_from_own_files(

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from mlm_tpu.commands.stages.model import resolve_config
-from mlm_tpu.commands.stages.sources import DataSources, find_sources
+from mlm_tpu.commands.stages.run_data import RunData, find_run_data
+from mlm_tpu.commands.stages.sources import DataSources
 from mlm_tpu.commands.stages.tokenizer import load_or_train_tokenizer, tokenizer_changes
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.pretrained import Pretrained, open_pretrained
-from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.runs.folder import CHOOSE_ANOTHER_FOLDER, RunFolder
 from mlm_tpu.runs.manifest import Manifest
@@ -30,9 +30,13 @@ class RunInputs:
 
 def read_inputs(config: Config, resumed: Manifest | None = None, hosts: int = 1) -> RunInputs:
     """The inputs that a config names. A resumed run keeps the tokenizer that it has stored."""
-    folder = RunFolder(config.output_dir)
-    sources = find_sources(config.data, folder.path, hosts)
+    data = find_run_data(config, resumed.fingerprints if resumed else {}, hosts)
+    data.announce()
+    return _with_model_and_tokenizer(config, resumed, data)
 
+
+def _with_model_and_tokenizer(config: Config, resumed: Manifest | None, data: RunData) -> RunInputs:
+    folder = RunFolder(config.output_dir)
     init_from = config.model.init_from
     pretrained = None
     init_from_spec = None
@@ -43,14 +47,8 @@ def read_inputs(config: Config, resumed: Manifest | None = None, hosts: int = 1)
         init_from_spec = pretrained.spec
     config = resolve_config(config, init_from_spec)
 
-    # They are taken before anything is made from the files, so that a later edit stops the run from resuming.
-    fingerprints = {split: fingerprint(corpora, sources.cache) for split, corpora in sources.corpora.items()}
-    collate_hook = Hook("objective.collate", config.objective.collate) if config.objective.collate else None
-    if collate_hook:
-        fingerprints["collate"] = collate_hook.fingerprint
-
-    tokenizer = Tokenizer.open(folder.tokenizer) if resumed else load_or_train_tokenizer(config, sources)
-    return RunInputs(config, folder, resumed, pretrained, sources, collate_hook, fingerprints, tokenizer)
+    tokenizer = Tokenizer.open(folder.tokenizer) if resumed else load_or_train_tokenizer(config, data.sources)
+    return RunInputs(config, folder, resumed, pretrained, data.sources, data.collate_hook, data.fingerprints, tokenizer)
 
 
 def inputs_for_writing(config: Config, hosts: int = 1) -> RunInputs:
@@ -67,8 +65,14 @@ def inputs_for_writing(config: Config, hosts: int = 1) -> RunInputs:
 
 def inputs_for_reading(config: Config) -> RunInputs:
     """Those of the run in `output_dir` if this is its config, and else those of a run that is yet to begin."""
-    inputs = read_inputs(config, RunFolder(config.output_dir).read_manifest())
-    return read_inputs(config) if _changes(inputs) else inputs
+    resumed = RunFolder(config.output_dir).read_manifest()
+    if resumed:
+        data = find_run_data(config, resumed.fingerprints)
+        inputs = _with_model_and_tokenizer(config, resumed, data)
+        if not _changes(inputs):
+            data.announce()
+            return inputs
+    return read_inputs(config)
 
 
 def _changes(inputs: RunInputs) -> list[str]:

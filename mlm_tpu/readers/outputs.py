@@ -1,0 +1,58 @@
+"""Telling what mlm-tpu wrote from data, for a run or a cache that lies inside a data folder."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from mlm_tpu.cache import KINDS
+from mlm_tpu.readers.patterns import BUCKET_PREFIX
+from mlm_tpu.storage import Location, locate
+
+_RUN_ENTRY = re.compile(
+    r"(checkpoints|hf|tokenizer|tensorboard|earlier|cache)/.*"
+    r"|(metrics\.jsonl|(run|summary|overview|samples)\.json|report\.html|config\.yaml)(\.damaged.*)?"
+)
+# A folder with all the files of one of these is a run, or an exported model.
+_MARKERS = (("run.json", "config.yaml"), ("config.json", "model.safetensors"))
+
+
+class Outputs:
+    """This run's folder and caches, which count even before they exist, and the folders of other runs."""
+
+    def __init__(self, output_dir: Location | None = None, caches: Sequence[Location] = ()) -> None:
+        self._output_dir = _real_path(str(output_dir)) if output_dir else None
+        self._cache_folders = {_real_path(str(cache / kind)) for cache in caches for kind in KINDS}
+        self._kinds: dict[str, str | None] = {}
+
+    def holding(self, file: str, root: str, *, only_entries: bool = False) -> str | None:
+        """The output that a file under the data folder `root` belongs to, or None.
+
+        A run's folder counts whole. If it is `root` itself, or with `only_entries`, only what a run writes does.
+        """
+        names = file.removeprefix(root).split("/")[1:]
+        folder = root
+        for depth, name in enumerate(names):
+            kind = self._kind(folder)
+            is_whole = depth > 0 and (kind == "cache" or not only_entries)
+            if kind and is_whole:
+                return f"{folder}/"
+            if kind == "run" and _RUN_ENTRY.fullmatch("/".join(names[depth:])):
+                return f"{folder}/{name}"
+            folder = f"{folder}/{name}"
+        return None
+
+    def _kind(self, folder: str) -> str | None:
+        if folder not in self._kinds:
+            self._kinds[folder] = self._look_at(folder or "/")
+        return self._kinds[folder]
+
+    def _look_at(self, folder: str) -> str | None:
+        real_path = _real_path(folder)
+        if real_path in self._cache_folders:
+            return "cache"
+        has_markers = any(all((locate(folder) / name).exists() for name in names) for names in _MARKERS)
+        return "run" if real_path == self._output_dir or has_markers else None
+
+
+def _real_path(path: str) -> str:
+    return path.rstrip("/") if path.startswith(BUCKET_PREFIX) else os.path.realpath(path)
