@@ -284,5 +284,5 @@ def _transformed(corpus: Corpus, file: Location, records: list[RawRecord]) -> li
 
 
 def _example(records: list[RawRecord]) -> str:
-    text = next(record.text for record in records if record.text)
+    text = next((record.text for record in records if record.text), "")
     return repr(text[:_MAX_SHOWN_CHARACTERS])

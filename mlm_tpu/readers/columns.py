@@ -176,6 +176,12 @@ def _detect_text_column(names: list[str], nested_names: Sequence[str], sample: S
         candidates = [index for index in indices if may_have_long_cells(index)]
     if not candidates:
         candidates = list(indices)
+    has_no_text = not any(text_sizes) and not any(None in cells for cells in columns)
+    if len(candidates) > 1 and has_no_text:
+        raise UserError(
+            f"{context.file} has no column of text: its first rows have only numbers, dates or empty cells in "
+            f"{describe_columns(names, candidates)}.\nCheck the file, or set data.column to read one all the same."
+        )
     if len(candidates) > 1:
         listed = describe_columns(names, candidates) + describe_nested(nested_names)
         raise UserError(

@@ -15,7 +15,7 @@ MAX_RECORD_LINES = 10_000_000  # FASTA of the greatest size, in lines of 60, has
 MAX_BLANK_LINES = 2_000_000  # twice the rows of a spreadsheet
 MAX_CSV_ROW_CHARACTERS = 1 << 28  # Python's csv takes 4 bytes for each, besides the line and the cell.
 MAX_CSV_ROW_LINES = 5_000_000
-MAX_CSV_COLUMNS = 250_000
+MAX_COLUMNS = 250_000
 MAX_JSON_DEPTH = 500
 MAX_JSON_VALUES = 5_000_000
 MAX_JSON_DIGITS = 4_300  # Python's own limit for an integer
@@ -74,12 +74,15 @@ class ReadContext:
 
     def check_record_size(self, characters: int, place: Place) -> None:
         if characters > MAX_RECORD_CHARACTERS:
-            self.check_limit(characters, MAX_RECORD_CHARACTERS, "characters", place)
+            raise self.limit_error(MAX_RECORD_CHARACTERS, "characters", place)
 
     def check_limit(self, count: int, limit: int, unit: str, place: Place) -> None:
-        """Refuse a record past a limit, whatever data.on_error says: finding its end could take any time."""
         if count > limit:
-            raise UserError(
-                f"{self.where(place)}: a record has more than {limit:,} {unit}.\n"
-                "Check the file's line breaks and quotes, data.format and data.unit, or split the record into several."
-            )
+            raise self.limit_error(limit, unit, place)
+
+    def limit_error(self, limit: int, unit: str, place: Place) -> UserError:
+        """A record past a limit is refused whatever data.on_error says: finding its end could take any time."""
+        return UserError(
+            f"{self.where(place)}: a record has more than {limit:,} {unit}.\n"
+            "Check the file's line breaks and quotes, data.format and data.unit, or split the record into several."
+        )

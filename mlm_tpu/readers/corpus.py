@@ -44,7 +44,7 @@ class Corpus:
                 yield text
         self.require_unchanged()
         if is_empty:
-            raise self.empty_error(context.counts["skipped"])
+            raise self.empty_error(context.counts["skipped"], context.counts["empty"])
 
     def raw_records(
         self, files: Sequence[Location], context: ReadContext, bar: ProgressBar | None = None
@@ -98,8 +98,8 @@ class Corpus:
             raise self.transform.error(problem, context.where(record.place), "a str, or None")
         return result.strip()
 
-    def empty_error(self, skipped: int) -> UserError:
-        """The error for a corpus without a record, after `skipped` bad ones."""
+    def empty_error(self, skipped: int, empty: int = 0) -> UserError:
+        """The error for a corpus without a record, after `skipped` bad ones and `empty` empty ones."""
         files = str(self.files[0])
         if len(self.files) > 1:
             files += f" and {len(self.files) - 1} more file(s)"
@@ -111,7 +111,10 @@ class Corpus:
             remedies.append("Check that data.transform does not drop every record.")
         if not remedies:
             remedies.append("Check the files, and data.column if they are tables.")
-        return UserError(f"{self.key} is empty: there is no record in {files}.\n{' '.join(remedies)}")
+        blanks = (
+            f", only {empty:,} blank line(s) or empty cell(s)" if empty and not skipped and not self.transform else ""
+        )
+        return UserError(f"{self.key} is empty: there is no record in {files}{blanks}.\n{' '.join(remedies)}")
 
 
 def content_hash(record: str) -> int:

@@ -100,17 +100,14 @@ def detect_layout(lines: list[str], default_delimiter: str, context: ReadContext
     if options.delimiter:
         delimiters = options.delimiter
 
-    # A very long cell may have any number of another delimiter.
-    too_wide = {
-        delimiter: number
-        for delimiter in set(delimiters)
-        for number, line in reversed(list(enumerate(table_lines, 1)))
-        if has_too_many_cells(line, delimiter)
-    }
-    usable = [delimiter for delimiter in dict.fromkeys(delimiters) if delimiter not in too_wide]
+    usable = list(dict.fromkeys(delimiters))
+    for number, line in enumerate(table_lines, 1):
+        # A very long cell may hold any number of another delimiter than the table's.
+        too_frequent = [delimiter for delimiter in usable if has_too_many_cells(line, delimiter)]
+        usable = [delimiter for delimiter in usable if delimiter not in too_frequent]
+        if too_frequent and not any(delimiter in line for delimiter in usable):
+            raise context.limit_error(limits.MAX_COLUMNS, "columns", number)
     candidates = {delimiter: parse_rows(table_lines, delimiter) for delimiter in usable}
-    if too_wide and all(commonest_width(rows) == 1 for rows in candidates.values()):
-        context.check_limit(limits.MAX_CSV_COLUMNS + 1, limits.MAX_CSV_COLUMNS, "columns", min(too_wide.values()))
     return _choose_layout(lines, candidates, skipped_lines, context)
 
 

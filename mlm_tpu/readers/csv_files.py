@@ -71,13 +71,13 @@ class _RewindableLines:
             numbered = self._rewound.popleft()
             self.current_row.append(numbered)
             yield numbered[1]
-        max_columns = limits.MAX_CSV_COLUMNS
+        max_columns = limits.MAX_COLUMNS
         for numbered in self._lines:
             number, line = numbered
             if self.current_row:
                 self._check_continuation(line)
             elif len(line) >= max_columns and has_too_many_cells(line, self._delimiter):
-                self._context.check_limit(max_columns + 1, max_columns, "columns", number)
+                raise self._context.limit_error(max_columns, "columns", number)
             self.current_row.append(numbered)
             yield line
 

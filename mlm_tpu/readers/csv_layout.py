@@ -69,16 +69,16 @@ class CsvLayout:
 
 def has_too_many_cells(line: str, delimiter: str) -> bool:
     """Whether a line that starts a row is past the limit. It is told without making the cells."""
-    if line.count(delimiter) < limits.MAX_CSV_COLUMNS:
+    if line.count(delimiter) < limits.MAX_COLUMNS:
         return False
     outside_quotes = 0
     start = 0
     for quoted in _QUOTED.finditer(line):
         outside_quotes += line.count(delimiter, start, quoted.start())
         start = quoted.end()
-        if outside_quotes >= limits.MAX_CSV_COLUMNS:
+        if outside_quotes >= limits.MAX_COLUMNS:
             return True
-    return outside_quotes + line.count(delimiter, start) >= limits.MAX_CSV_COLUMNS
+    return outside_quotes + line.count(delimiter, start) >= limits.MAX_COLUMNS
 
 
 def parse_rows(lines: list[str], delimiter: str) -> list[CsvRow]:

@@ -12,6 +12,7 @@ _COMMENT_PREFIXES = (";", "#", "!")
 # White space, GenBank's position numbers, and the end-of-file character of DOS
 _REMOVE_FORMATTING = str.maketrans("", "", " \t\r\n\x1a0123456789")
 _NOT_A_RESIDUE = re.compile(r"[^A-Za-z*.-]")
+_COLOURED_TITLE = re.compile(r"\x1b\[[\d;]*m>")
 _SEQUENCE_LINE = re.compile(
     r"(?![A-Z][a-z]+\.?$)"  # not a capitalised word
     r"(\d+ +)?"  # perhaps a position number
@@ -69,6 +70,9 @@ def read_fasta(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
             if invalid:
                 _report_invalid_residue(invalid[0], number, context)
                 is_skipping = True
+        elif _COLOURED_TITLE.match(line):
+            context.report_bad_record(number, "the title has a terminal's colour codes", "Remove them")
+            is_skipping = True
         elif len(line) >= _MIN_UNTITLED_SEQUENCE_LENGTH and _SEQUENCE_LINE.fullmatch(line):
             context.report_bad_record(
                 number, "a sequence comes before any '>' line", "Add one, or set data.format=text"

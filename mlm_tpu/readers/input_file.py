@@ -35,6 +35,7 @@ _BOM = "\ufeff"
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _REPLACEMENT_CHARACTER = re.compile("\ufffd")
+_ENCODINGS_OF_SURROGATES = ("utf-7", "unicode-escape", "raw-unicode-escape")  # Even strict decoding yields them.
 _BLOCK_CHARACTERS = 1 << 16
 _MAGIC_BYTES = 10  # Every archive is at least this long.
 _COMPRESSION_BY_MAGIC: dict[bytes, ModuleType] = {
@@ -87,7 +88,7 @@ class InputFile:
         lines = self._decode(io.TextIOWrapper.readline, max_characters + 1, newline)
         for number, line in enumerate(lines, 1):
             if len(line) > max_characters:
-                self._context.check_limit(len(line), max_characters, "characters", number)
+                raise self._context.limit_error(max_characters, "characters", number)
             if not line.isspace():
                 last_filled = number
             elif number - last_filled > limits.MAX_BLANK_LINES:
@@ -124,6 +125,8 @@ class InputFile:
         is_wide = self.encoding.startswith(("utf-16", "utf-32"))
         surrogate_handler = "surrogatepass" if is_wide else "surrogateescape"
         handlers = {"strict": None, surrogate_handler: _SURROGATE, "replace": _REPLACEMENT_CHARACTER}
+        if self.encoding in _ENCODINGS_OF_SURROGATES:
+            handlers = {"replace": re.compile(f"{_SURROGATE.pattern}|{_REPLACEMENT_CHARACTER.pattern}")}
 
         pieces_done = 0
         self._has_met_undecodable = False

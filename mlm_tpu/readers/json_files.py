@@ -1,6 +1,7 @@
 """The readers of JSON Lines, and of JSON documents of any size. Numbers are read as they are written."""
 
 import json
+import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
@@ -39,6 +40,16 @@ _LIST_OF_OBJECTS = "list_of_objects"
 
 _DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
+# Found in ijson's message, which quotes the text around the error
+_USUAL_MISTAKES = {
+    r"(?s)lexical error: (invalid char in|malformed).*[:,[]\s*-?(NaN|Infinity)": (
+        "it has NaN or Infinity.\nWrite null instead, or save it as JSON Lines, which may have them."
+    ),
+    r"(?s)parse error: (unallowed token|invalid object key).*,\s*[]}]": "it has a trailing comma.\nRemove that.",
+    r"probable comment": "it has a comment.\nRemove that.",
+    r"premature EOF": "it is cut short.\nDownload or copy it again.",
+}
+
 _Path = tuple[str, ...]  # the keys that lead to a nested field
 _Items = Iterator[tuple[Place, Any]]
 
@@ -65,24 +76,36 @@ def read_json(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
     if not head:
         return
     try:
-        prefix = _TOP_LEVEL_ITEMS if head.startswith("[") else _find_records_prefix(file, context)
-        context.add_note(_describe(prefix))
-        record_depth = {_TOP_LEVEL: 0, _TOP_LEVEL_ITEMS: 1}.get(prefix, 2)
+        is_list = head.startswith("[")
+        key = None if is_list else _find_records_key(file, context)
+        if key is None:
+            context.add_note("JSON")
+            prefix = _TOP_LEVEL_ITEMS if is_list else _TOP_LEVEL
+            record_depth = int(is_list)
+        else:
+            context.add_note(f"JSON, from the list {key!r}")
+            prefix = _prefix_of_items(key)
+            record_depth = 2
         values = ijson.items(_Utf8Reader(file, record_depth, context), prefix, multiple_values=True)
         items = ((f"item {number}", value) for number, value in enumerate(values, 1))
         yield from _records(items, context)
-    except (ijson.JSONError, InvalidOperation, UnicodeDecodeError) as error:
+    except InvalidOperation:
+        raise UserError(f"{context.file} has a number whose exponent is out of range.\nPut it in quotes.") from None
+    except (ijson.JSONError, UnicodeDecodeError) as error:
         # Nothing says where the next item begins, so this cannot be skipped.
+        for pattern, cause in _USUAL_MISTAKES.items():
+            if re.search(pattern, str(error)):
+                raise UserError(f"{context.file} is not valid JSON: {cause}") from None
         raise UserError(
             f"{context.file} is not valid JSON in {file.encoding} ({first_line(error)}).\n"
             "Fix it, or set data.encoding. If it has one value per line, set data.format=jsonl."
         ) from None
 
 
-def _describe(prefix: str) -> str:
-    if prefix in (_TOP_LEVEL, _TOP_LEVEL_ITEMS):
-        return "JSON"
-    return f"JSON, from the list {prefix.removesuffix('.item')!r}"
+def _prefix_of_items(key: str) -> str:
+    """ijson's prefix for the items of the list under a top-level key. Its backends differ on an empty key."""
+    events = ijson.parse(json.dumps({key: [None]}).encode())
+    return next(prefix for prefix, event, _ in events if event == "null")
 
 
 def _parse_lines(file: InputFile, context: ReadContext) -> _Items:
@@ -150,13 +173,13 @@ class _ObjectSummary:
         return self.text_sizes[key] >= 2 * max(other_sizes, default=0)
 
 
-def _find_records_prefix(file: InputFile, context: ReadContext) -> str:
-    """ijson's prefix for the records of a file that does not start with a list."""
+def _find_records_key(file: InputFile, context: ReadContext) -> str | None:
+    """The key of the list that holds the records, or None if the top-level values are the records."""
     summary = _summarize_only_object(file, context)
     if summary is None:
-        return _TOP_LEVEL
+        return None
     key = _choose_records_key(summary, context)
-    return f"{key}.item" if summary.is_list(key) else _TOP_LEVEL
+    return key if summary.is_list(key) else None
 
 
 def _summarize_only_object(file: InputFile, context: ReadContext) -> _ObjectSummary | None:
@@ -258,7 +281,7 @@ def _value_at(value: Any, path: _Path) -> Any:
 def _records_of_objects(items: _Items, sample: list[dict[str, Any]], context: ReadContext) -> Iterator[RawRecord]:
     names = list(dict.fromkeys(chain.from_iterable(sample)))
     if len(sample) > 1:
-        context.check_limit(len(names), limits.MAX_CSV_COLUMNS, "columns", "its first objects")
+        context.check_limit(len(names), limits.MAX_COLUMNS, "columns", "its first objects")
     sample_rows = [[_to_cell(value.get(name)) for name in names] for value in sample]
     nested = _nested_paths(sample)
     selection = select_columns(names, sample_rows, context, nested_names=[".".join(path) for path in nested])

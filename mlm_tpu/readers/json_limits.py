@@ -12,7 +12,7 @@ _NOT_STRUCTURE = bytes(code for code in range(256) if code not in b"[]{},")
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")] = 1
 _DEPTH_CHANGE[list(b"]}")] = -1
-_NUMBER_CHARACTERS = b"0123456789.eE+-"
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
 class _Scanner:
@@ -28,6 +28,7 @@ class _Scanner:
         self._context = context
         self._place = place
         self._is_after_backslash = False
+        self._last_digits = b""
         self._depth = 0
         self._characters_before = 0
         self._record_characters = 0
@@ -39,8 +40,7 @@ class _Scanner:
         self._characters_before += len(block)
         data = block.encode(errors="surrogatepass")
         outside_strings = self._without_strings(data)
-        if not outside_strings.lstrip(_NUMBER_CHARACTERS):
-            self._context.check_limit(len(outside_strings), limits.MAX_JSON_DIGITS, "digits in a number", place)
+        self._check_numbers(outside_strings, place)
 
         structure = outside_strings.translate(None, _NOT_STRUCTURE)
         depths = self._depth + np.cumsum(_DEPTH_CHANGE[np.frombuffer(structure, np.uint8)], dtype=np.int64)
@@ -58,6 +58,13 @@ class _Scanner:
         self._context.check_record_size(self._record_characters, place)
         self._context.check_limit(self._record_values, limits.MAX_JSON_VALUES, "values", place)
         return data
+
+    def _check_numbers(self, outside_strings: bytes, place: Place) -> None:
+        """ijson crashes the process on an integer that Python refuses to convert."""
+        digits = self._last_digits + outside_strings.translate(_DIGITS_TO_ZERO)
+        if b"0" * (limits.MAX_JSON_DIGITS + 1) in digits:
+            raise self._context.limit_error(limits.MAX_JSON_DIGITS, "digits in a number", place)
+        self._last_digits = digits[len(digits.rstrip(b"0")) :]
 
     def _without_strings(self, data: bytes) -> bytes:
         if self._is_after_backslash:

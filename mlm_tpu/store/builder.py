@@ -203,7 +203,7 @@ class StoreBuilder:
     def _empty_store_error(self, counts: Counter[str]) -> UserError:
         if counts["without_tokens"]:
             return UserError(f"The tokenizer finds no token in {self._corpus.key}.\nUse another tokenizer.source.")
-        return self._corpus.empty_error(counts["skipped"])
+        return self._corpus.empty_error(counts["skipped"], counts["empty"])
 
     def _download_store(self) -> None:
         """Copy the complete shared store to this host, its index last."""
