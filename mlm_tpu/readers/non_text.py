@@ -11,6 +11,8 @@ JSON = "raw JSON"
 MARKUP = "markup"
 IDS = "ids"
 NUMBERS = "numbers or dates"
+LABELS = "only a few labels"
+BASE64 = "base64"
 CONSTANT = "the same value throughout"
 
 _JUDGED_CHARACTERS = 2000  # of each record
@@ -18,6 +20,9 @@ _MIN_SHARE = 0.8
 _MIN_JSON_SHARE = 0.6
 _MIN_MARKUP_SHARE = 0.25
 _MIN_CONSTANT_RECORDS = 3
+_MAX_LABELS = 5
+_MIN_RECORDS_PER_LABEL = 4
+_LABEL = re.compile(r"[A-Za-z][a-z_/-]{0,20}( [a-z]{1,20})?")
 
 _EXTENSIONS = (
     "pdf|txt|docx?|xlsx?|pptx?|rtf|odt|epub|md|tex|html?|xml|jsonl?|csv|tsv|parquet|png|jpe?g|gif|tiff?|webp|svg|dcm"
@@ -26,8 +31,9 @@ _EXTENSIONS = (
 _WHOLE_RECORD_PATTERNS = {
     URLS: re.compile(r"(?i)([a-z][a-z0-9+]{1,9}://|www\.)\S+|([a-z0-9-]+\.)+(com|org|net|edu|gov|io)(/\S*)?"),
     FILE_NAMES: re.compile(rf"(?i)(\S+ ){{0,5}}\S+\.({_EXTENSIONS})|(~|\.\.?|[a-z]:)?([/\\][\w.-]+){{2,}}"),
-    NUMBERS: re.compile(rf"{NUMBER.pattern}([eT][-+]?[\d:.+]+Z?)?"),
-    IDS: re.compile(r"(?a)(?=.*\d)<?[\w:.|/@-]{1,80}>?"),
+    NUMBERS: re.compile(rf"{NUMBER.pattern}([eT][-+]?[\d:.+]+Z?)?|\[[-+\d.,e\s]+\]?"),
+    IDS: re.compile(r"(?a)(?=.*\d)<?[\w:.|/@-]{1,128}>?|[\w.+-]+@[\w-]+\.[\w.]+"),
+    BASE64: re.compile(r"(data:\S{,60},)?(?=.*\d)(?=.*[a-z])[A-Za-z\d+/]{128,}={,2}"),
 }
 _JSON_START = re.compile(r"""(\[\s*)?\{\s*("[^"\n]*"|'[^'\n]*')\s*:|\[\s*"[^"\n]*"\s*(,\s*"|\]$)|\['[^'\n]*', '""")
 _JSON_MEMBER = re.compile(r'"[^"\n]*"\s*:\s*["\[{\dtfn-]')
@@ -49,8 +55,12 @@ def classify(records: Sequence[str]) -> str | None:
     for kind, pattern in _WHOLE_RECORD_PATTERNS.items():
         if sum(1 for start in starts if pattern.fullmatch(start)) >= _MIN_SHARE * len(starts):
             return kind
-    if len(filled) >= _MIN_CONSTANT_RECORDS and len(set(filled)) == 1:
+    distinct = set(filled)
+    if len(filled) >= _MIN_CONSTANT_RECORDS and len(distinct) == 1:
         return CONSTANT
+    are_few = len(distinct) <= min(_MAX_LABELS, len(filled) // _MIN_RECORDS_PER_LABEL)
+    if are_few and all(_LABEL.fullmatch(value) for value in distinct):
+        return LABELS
     return None
 
 

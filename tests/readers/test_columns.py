@@ -30,6 +30,8 @@ def table(header, row):
         ("a.csv", table("url,tweet", "https://a.org/" + "x" * 60 + "{n},hi {n}"), "URLs.*'tweet'", {"column": "url"}),
         ("a.csv", table("document,passage", "doc-{n}7,{text}"), "holds ids", {"column": "document"}),
         ("a.csv", table("content,passage", "news article,{text}"), "the same value", {"column": "content"}),
+        ("a.csv", ["content,passage", *2 * table("", "news,{text}")[1:], "sport,A b"], "few labels", {"column": 0}),
+        ("a.csv", table("image,caption", "iVBORw0KGgo" * 90 + "{n}=,{text}"), "base64", {"column": 0}),
         ("a.tsv", table("id\ttext", '{n}\t{{"a": "{text}"}}'), "raw JSON", {"column": "text"}),
         ("a.txt", JSON_LINES, "raw JSON", {"format": "text"}),
         ("a.txt", json.dumps([{"text": text} for text in TEXTS], indent=2).split("\n"), "raw JSON", {"format": "text"}),
