@@ -46,6 +46,8 @@ class ReadingOptions(Section):
     def _replace_alias(cls, value: Any, info: ValidationInfo) -> Any:
         if not isinstance(value, str):
             return value
+        if len(value) > 1:  # A delimiter may be one space.
+            value = value.strip(" ") or value
         if value.lower() == "auto":
             return None
         return _ALIASES.get(info.field_name, {}).get(value.lower(), value)

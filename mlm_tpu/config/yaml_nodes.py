@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 MAX_CHARACTERS = 4_000_000
+MAX_VALUE_CHARACTERS = 65_536
 MAX_VALUES = 100_000
 MAX_DEPTH = 16
 
@@ -87,10 +88,16 @@ class _BoundedLoader(yaml.SafeLoader):
             raise YamlRefusal("a config takes no YAML tags.\nQuote a value that starts with !.", line)
         if self._depth == MAX_DEPTH:
             raise _too_deep(line)
+        characters = len(event.value) if isinstance(event, yaml.ScalarEvent) else 0
+        if characters > MAX_VALUE_CHARACTERS:
+            raise YamlRefusal(
+                f"a value may have {MAX_VALUE_CHARACTERS:,} characters.\nIf this file is data, name it in data.train.",
+                line,
+            )
 
         values_before = self._values
         characters_before = self._characters
-        self._count(1, len(event.value) if isinstance(event, yaml.ScalarEvent) else 0, line)
+        self._count(1, characters, line)
         self._depth += 1
         node = super().compose_node(parent, index)
         self._depth -= 1

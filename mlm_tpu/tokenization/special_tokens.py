@@ -8,12 +8,12 @@ import tokenizers
 from tokenizers import processors
 
 
-def register(backend: tokenizers.Tokenizer, token: str, *, is_mask: bool) -> None:
-    """Make `token` a special token of `backend`. It keeps its id if it has one, and otherwise gets the next.
+def register(backend: tokenizers.Tokenizer, *tokens: str, is_mask: bool) -> None:
+    """Make these special tokens of `backend`. Each keeps its id if it has one, and otherwise gets the next.
 
     A mask or a sentinel (`is_mask`) replaces a word together with the space before it, so it absorbs that space.
     """
-    backend.add_special_tokens([tokenizers.AddedToken(token, lstrip=is_mask, normalized=False)])
+    backend.add_special_tokens([tokenizers.AddedToken(token, lstrip=is_mask, normalized=False) for token in tokens])
 
 
 def set_template(backend: tokenizers.Tokenizer, first: str | None, last: str | None, *, token_types: bool) -> None:

@@ -96,11 +96,10 @@ class Tokenizer:
         new_numbers = reversed(range(len(self.sentinels), sentinels))
         new_sentinels = [_sentinel_token(number) for number in new_numbers]
 
-        tokens = [*missing.values(), *new_sentinels]
-        backend = self._backend_with_room_for(tokens)
-        for token in tokens:
-            is_mask = token in new_sentinels or token == missing.get("mask_token")
-            special_tokens.register(backend, token, is_mask=is_mask)
+        backend = self._backend_with_room_for([*missing.values(), *new_sentinels])
+        for token in missing.values():
+            special_tokens.register(backend, token, is_mask=token == missing.get("mask_token"))
+        special_tokens.register(backend, *new_sentinels, is_mask=True)
         return Tokenizer(backend, self.special_tokens_map | missing, self.origin)
 
     def with_eos_template(self) -> "Tokenizer":

@@ -35,9 +35,10 @@ OVERSIZE = {
         "100,000",
     ),
     "aliases as a key": (doubling_aliases(10) + "? *a10\n: 1", "100,000 values"),
-    "aliases of a long text": (f"data.train: [&a {'x' * 100_000}, {listed('*a', 50)}]", "4,000,000 characters"),
+    "aliases of a long text": (f"data.train: [&a {'x' * 50_000}, {listed('*a', 90)}]", "4,000,000 characters"),
     "an alias of itself": ("data.train: &a [*a]", "no finished anchor"),
     "a list as a key": ("? [a]\n: 1", "a key is a list"),
+    "a long value": ("data.train: " + "a:/" * 30_000, "65,536 characters"),
     "a long file": ("#" * 4_000_001, "larger than a config may be"),
     "sources": (f"data.train: [&a {{path: a}}, {listed('*a', 10_000)[1:]}", "10,001 sources"),
     "digits": (f"data.train: a\nbatch.buckets: [{'9' * 5000}]", "batch.buckets cannot be"),
@@ -90,7 +91,7 @@ def test_the_manual_states_every_limit():
     manual = (ROOT / "docs" / "config.md").read_text().partition("## Limits")[2]
     for key in LIMITED_KEYS:
         assert re.search(rf"^\| {limit(key):,} \|.*`{key}`", manual, re.MULTILINE), key
-    others = yaml_nodes.MAX_CHARACTERS, yaml_nodes.MAX_VALUES, yaml_nodes.MAX_DEPTH
+    others = yaml_nodes.MAX_CHARACTERS, yaml_nodes.MAX_VALUE_CHARACTERS, yaml_nodes.MAX_VALUES, yaml_nodes.MAX_DEPTH
     for most in (*others, validation.MAX_SOURCES, loading.MAX_EXTENDED_FILES):
         assert f"| {most:,} |" in manual
 

@@ -28,6 +28,7 @@ from mlm_tpu import UserError, load_config
         ("data.join = -", "-"),
         ("data.join=", None),
         ("data.delimiter= ", " "),
+        ("data.delimiter= ;", ";"),
         ("data.delimiter=\t", "\t"),
     ],
 )

@@ -1,5 +1,8 @@
 """What may change on resume is what docs/commands.md says."""
 
+import pytest
+
+from mlm_tpu import UserError
 from mlm_tpu.commands.stages.inputs import read_inputs
 from mlm_tpu.commands.stages.run_plan import plan_run
 from mlm_tpu.config.keys import on_resume
@@ -29,9 +32,11 @@ def test_a_key_escapes_comparison_only_where_a_fingerprint_covers_it():
     assert keys_with(OnResume.COMPARED_BY_CONTENT) == data | {"tokenizer.source", "objective.collate"}
 
 
-def test_a_run_stores_the_fingerprint_that_its_files_had_before_they_were_read(tmp_path):
+def test_a_file_that_changes_after_it_was_fingerprinted_stops_the_run(tmp_path):
     corpus = write_lines(tmp_path / "a.txt", sentences(50))
     config = tiny(corpus, tmp_path / "run")
     inputs = read_inputs(config)
     write_lines(corpus, sentences(60))
-    assert plan_run(inputs).manifest.fingerprints == inputs.fingerprints != read_inputs(config).fingerprints
+    with pytest.raises(UserError, match="changed while"):
+        plan_run(inputs)
+    assert inputs.fingerprints != read_inputs(config).fingerprints
