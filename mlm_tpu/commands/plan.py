@@ -11,7 +11,7 @@ from mlm_tpu.commands.data_stats import warn_about_data
 from mlm_tpu.commands.plan_stats import fixed_microbatches, plan_stats
 from mlm_tpu.commands.plan_text import warn_about_plan
 from mlm_tpu.commands.stages.checks import check_config, check_config_on_slice, check_plan
-from mlm_tpu.commands.stages.inputs import inputs_for_reading, inputs_for_writing
+from mlm_tpu.commands.stages.inputs import inputs_for_reading, require_writable
 from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
 from mlm_tpu.commands.stages.task import task_name
 from mlm_tpu.config.schema import Config, MeshConfig
@@ -83,10 +83,11 @@ def _plan_by_compiling(config: Config, tpu_slice: Slice) -> tuple[RunPlan, dict[
 
 
 def _plan_and_check(config: Config) -> RunPlan:
-    run_plan = plan_run(inputs_for_reading(config))
+    inputs = inputs_for_reading(config)
+    run_plan = plan_run(inputs)
     check_plan(run_plan)
     with _as_warning("in this output_dir"):
-        inputs = inputs_for_writing(config)
+        require_writable(inputs)
         if inputs.resumed:
             step = max(complete_steps(inputs.folder.checkpoints), default=0)
             check_resume(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mlm_tpu.commands.stages.model import resolve_config
 from mlm_tpu.commands.stages.run_data import RunData, find_run_data
 from mlm_tpu.commands.stages.sources import DataSources
-from mlm_tpu.commands.stages.tokenizer import load_or_train_tokenizer, tokenizer_changes
+from mlm_tpu.commands.stages.tokenizer import ANOTHER_TOKENIZER, load_or_train_tokenizer, tokenizer_changes
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.pretrained import Pretrained, open_pretrained
@@ -58,8 +58,7 @@ def inputs_for_writing(config: Config, hosts: int = 1) -> RunInputs:
     inputs = read_inputs(config, folder.read_manifest(), hosts)
     changes = _changes(inputs)
     if changes:
-        listed = "".join(f"\n  {change}" for change in changes)
-        raise UserError(f"output_dir {folder.path} holds another run:{listed}\n{CHOOSE_ANOTHER_FOLDER}")
+        raise _another_run(folder, changes)
     return inputs
 
 
@@ -73,6 +72,20 @@ def inputs_for_reading(config: Config) -> RunInputs:
             data.announce()
             return inputs
     return read_inputs(config)
+
+
+def require_writable(inputs: RunInputs) -> None:
+    """Refuse what `inputs_for_writing` would, given the result of `inputs_for_reading`."""
+    inputs.folder.require_no_foreign_files()
+    earlier = inputs.folder.read_manifest()
+    if earlier and not inputs.resumed:
+        changes = run_changes(earlier, inputs.config, inputs.fingerprints)
+        raise _another_run(inputs.folder, changes or [ANOTHER_TOKENIZER])
+
+
+def _another_run(folder: RunFolder, changes: list[str]) -> UserError:
+    listed = "".join(f"\n  {change}" for change in changes)
+    return UserError(f"output_dir {folder.path} holds another run:{listed}\n{CHOOSE_ANOTHER_FOLDER}")
 
 
 def _changes(inputs: RunInputs) -> list[str]:

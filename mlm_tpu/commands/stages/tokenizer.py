@@ -13,6 +13,8 @@ from mlm_tpu.tokenization.loading import load_tokenizer
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 from mlm_tpu.tokenization.training import TokenizerRecipe, train_or_reuse_tokenizer
 
+ANOTHER_TOKENIZER = "tokenizer.source gives another tokenizer than it did"
+
 
 def load_or_train_tokenizer(config: Config, sources: DataSources) -> Tokenizer:
     """The tokenizer that a resolved config asks for."""
@@ -62,7 +64,7 @@ def tokenizer_changes(resumed: Manifest, stored: Tokenizer, config: Config, sour
             "made it from tokenizer.source, and a new run may get other ids for some text."
         )
         return []
-    return ["tokenizer.source gives another tokenizer than it did"]
+    return [ANOTHER_TOKENIZER]
 
 
 def _may_be_read_from_same_files(stored: Tokenizer, fresh: Tokenizer) -> bool:
