@@ -17,6 +17,7 @@ from mlm_tpu.tokenization import residues
 
 _MAX_UNKNOWN_SHARE = 0.01
 _MIN_TARGET_SHARE = 0.8
+_MAX_TOKENS_PER_SPACED_WORD = 6
 _SAMPLE_CHARACTERS = 1 << 18
 _AMINO_ACIDS = 20
 _BAR_WIDTH = 40
@@ -138,13 +139,21 @@ def _first_records(corpus: Corpus) -> Iterator[str]:
 
 
 def _masking_warnings(plan: RunPlan) -> Iterator[str]:
-    if plan.config.objective.whole_word:
-        share = target_share(plan.loader)
-        if share < _MIN_TARGET_SHARE:
-            yield (
-                f"objective.whole_word gives only {share:.0%} of the targets that objective.rate asks for, since few "
-                "words are that short. Remove it, or use longer records."
-            )
+    if not plan.config.objective.whole_word:
+        return
+    share = target_share(plan.loader)
+    if share < _MIN_TARGET_SHARE:
+        yield (
+            f"objective.whole_word gives only {share:.0%} of the targets that objective.rate asks for, since few "
+            "words are that short. Remove it, or use longer records."
+        )
+    store = plan.dataset.train.records.store
+    lacks_spaces = store.lengths.sum() > _MAX_TOKENS_PER_SPACED_WORD * store.counts["words"]
+    if lacks_spaces and plan.inputs.tokenizer.origin.kind == "unrecorded":
+        yield (
+            "Release 2227fea began this run, and gave text without spaces too few whole-word targets. "
+            "That is corrected, so its masks and its loss differ from here on."
+        )
 
 
 def _validation_warnings(plan: RunPlan) -> Iterator[str]:

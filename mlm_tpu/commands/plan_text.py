@@ -44,11 +44,13 @@ def warn_about_plan(stats: dict[str, Any], run_plan: RunPlan) -> None:
             f"The warm-up of {optimizer.warmup_steps:,} steps outlasts the run's {steps:,}. "
             "Lower optimizer.warmup_steps."
         )
-    for extension in run_plan.manifest.lr_extensions[-1:]:
+    extensions = [extension for extension in run_plan.manifest.lr_extensions if extension.start < steps]
+    if extensions:
+        added = extensions[-1]
         console.warn(
-            f"The learning rate is 0 after step {extension.start:,}. So steps {extension.start + 1:,} to "
-            f"{extension.stop:,} get a schedule of their own: a warm-up of {extension_warmup_steps(extension):,} "
-            f"step(s) to {optimizer.lr:g}, and then a {optimizer.schedule} decay."
+            f"The learning rate is 0 after step {added.start:,}, so the steps up to {added.stop:,} get a schedule of "
+            f"their own: a warm-up to {optimizer.lr:g} until step {added.start + extension_warmup_steps(added):,}, "
+            f"and then a {optimizer.schedule} decay."
         )
 
     source_epochs = stats["source_epochs"]

@@ -54,6 +54,7 @@ from mlm_tpu.training.trainer import (
 )
 
 Summary = dict[str, Any]
+_FLOAT32_BYTES = 4
 
 
 def train(config: Config, *, restart: bool = False) -> Summary:
@@ -99,6 +100,7 @@ def _train(plan: RunPlan, trainer: Trainer) -> Summary:
     earlier_summary = cluster.on_leader(lambda: _summary_if_ended(plan, progress))
     if earlier_summary:
         console.say(f"The run has already ended, at step {progress.step:,}. Its model is in {folder.hf}")
+        cluster.on_leader(lambda: _warn_of_broken_export(folder, earlier_summary["parameters"]))
         return earlier_summary
 
     # Say what will happen.
@@ -175,6 +177,15 @@ def _summary_if_ended(plan: RunPlan, progress: TrainProgress) -> Summary | None:
         return None
     summary = read_summary(folder)
     return summary if summary and summary["steps"] == progress.step else None
+
+
+def _warn_of_broken_export(folder: RunFolder, parameters: int) -> None:
+    """It is not written over, since the user may have changed it on purpose."""
+    weights = folder.hf / "model.safetensors"
+    if not weights.exists() or weights.stat().st_size < parameters * _FLOAT32_BYTES:
+        console.warn(
+            f"{weights} is missing or too short. To export again, delete {folder.hf} and run the same command."
+        )
 
 
 def _training_stats(plan: RunPlan, trainer: Trainer) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from mlm_tpu.errors import UserError, first_line
-from mlm_tpu.readers.local_imports import local_imports, module_file
+from mlm_tpu.readers.local_imports import imports_of_script, local_imports, module_file
 
 _INSTALLED_FOLDERS = ("site-packages", "dist-packages")
 # The hash of each module that a hook has brought into this process, by its name
@@ -61,7 +61,7 @@ def _load_module(reference: str) -> tuple[ModuleType, dict[str, str]]:
     """The module, and the hash of each local module that it imports, by name."""
     if reference.endswith(".py"):
         path = Path(reference)
-        neighbours = local_imports(path, path.parent)
+        neighbours = imports_of_script(path)
         digests = _digests(neighbours)
         _forget(neighbours)
         _loaded_digests.update(digests)

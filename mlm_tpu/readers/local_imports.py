@@ -2,9 +2,23 @@
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 _IMPORT_FUNCTIONS = ("import_module", "__import__")
+
+
+def imports_of_script(file: Path) -> dict[str, Path]:
+    """The neighbours that a file imports: as `helper`, or through a folder that it lies in, as `project.helper`."""
+    neighbours = local_imports(file, file.parent)
+    found = dict(neighbours)
+    for importer in (file, *neighbours.values()):
+        with suppress(SyntaxError, ValueError):
+            names = imported_names(importer, file.parent)
+            for folder in file.absolute().parents:
+                if folder.name in names:
+                    found = local_imports(importer.absolute(), folder.parent, only_package=folder.name) | found
+    return found
 
 
 def local_imports(file: Path, root: Path, only_package: str | None = None) -> dict[str, Path]:

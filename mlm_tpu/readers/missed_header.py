@@ -18,13 +18,21 @@ def may_be_header(rows: Sequence[Sequence[str | None]], text_columns: list[int])
         return False
     if len(first_row) > 1 and _counts_columns(first_row):
         return True
+    # In `1,Great product`, the label shows that a short text is a record.
+    has_a_label = any(
+        cell and any(row[index : index + 1] == rows[0][index : index + 1] for row in rows[1:])
+        for index, cell in enumerate(first_row)
+        if index not in text_columns
+    )
     years = 0
     for index, cell in enumerate(first_row):
         below = [(row[index] or "").strip() for row in rows[1:] if index < len(row)]
         below = [other for other in below if other.lower() not in _MISSING]
         if cell.lower() in _MISSING or not below:
             continue
-        if _stands_above_numbers(cell, below) or (index in text_columns and _stands_above_records(cell, below)):
+        if _stands_above_numbers(cell, below):
+            return True
+        if index in text_columns and not has_a_label and _stands_above_records(cell, below):
             return True
         years += bool(_YEAR.fullmatch(cell)) and not any(_YEAR.fullmatch(other) for other in below)
     return years > 1

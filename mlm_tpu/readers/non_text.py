@@ -22,7 +22,7 @@ _MIN_MARKUP_SHARE = 0.25
 _MIN_CONSTANT_RECORDS = 3
 _MAX_LABELS = 5
 _MIN_RECORDS_PER_LABEL = 4
-_LABEL = re.compile(r"[A-Za-z][a-z_/-]{0,20}( [a-z]{1,20})?")
+_LABEL = re.compile(r"[\[(<]?[A-Za-z][a-z_/-]{0,20}( [a-z]{1,20})?[\])>]?")  # also a placeholder, as [deleted]
 
 _EXTENSIONS = (
     "pdf|txt|docx?|xlsx?|pptx?|rtf|odt|epub|md|tex|html?|xml|jsonl?|csv|tsv|parquet|png|jpe?g|gif|tiff?|webp|svg|dcm"

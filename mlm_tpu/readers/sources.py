@@ -1,6 +1,7 @@
 """Finding the files that a source names: paths, folders, globs, ranges and data sets."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from mlm_tpu import console
@@ -83,7 +84,8 @@ class _Lister:
         owners = {file: self._outputs.holding(file, root) for file in found}
         names = [_relative(file, root) for file, owner in owners.items() if owner is None]
         left_out = {"runs and caches": sorted({_relative(owner, root) for owner in owners.values() if owner})}
-        non_data = folder_layout.find_non_data(names)
+        size = cache(lambda name: locate(f"{root}/{name}").stat().st_size)
+        non_data = folder_layout.find_non_data(names, size)
         data = sorted(set(names).difference(*non_data.values()))
         is_glob = patterns.is_glob(pattern)
         matches_only_files = set(found).issubset(matches)
@@ -94,8 +96,9 @@ class _Lister:
         if is_glob:
             self._warn_of_other_splits(names, pattern)
         elif self._split:
-            groups = folder_layout.divide(names, self._split, _declared_splits(root))
+            groups = folder_layout.divide(names, self._split, _declared_splits(root, self._source.name), size)
             names = groups.pop(self._split)
+            self._warn_of_doubtful_names(names, groups, root, size)
             left_out |= groups
         self._report(left_out, patterns.unescape(pattern), is_empty=not names)
         return [f"{root}/{name}" for name in names]
@@ -113,6 +116,23 @@ class _Lister:
                 f"{shorten(strays)}. Narrow the glob, or name the folder to read one split of it."
             )
 
+    def _warn_of_doubtful_names(
+        self, kept: list[str], left_out: dict[str, list[str]], folder: str, size: folder_layout.FileSize
+    ) -> None:
+        """Where the folder is not plainly a data set with splits, a name may have cost training its data."""
+        if self._split != "train" or not kept:
+            return
+        unassigned = left_out.get(folder_layout.NO_SPLIT, [])
+        doubtful = [] if folder_layout.are_side_files(unassigned, kept, size) else unassigned
+        if not any("train" in folder_layout.splits_by_name(name) for name in kept):
+            by_name = [name for names in left_out.values() for name in names if folder_layout.splits_by_name(name)]
+            doubtful = doubtful + by_name
+        if doubtful:
+            self.listing.warnings.append(
+                f"{self._key}: only because of their names, these files of {folder} are not trained on: "
+                f"{shorten(doubtful)}. To read every file, give the glob {folder}/**."
+            )
+
     def _report(self, left_out: dict[str, list[str]], place: str, *, is_empty: bool) -> None:
         listed = "; ".join(f"{shorten(names)} ({reason})" for reason, names in left_out.items() if names)
         if is_empty:
@@ -125,12 +145,12 @@ class _Lister:
             self.listing.notes.append(f"Left out of {self._key}, in {place}: {listed}")
 
 
-def _declared_splits(folder: str) -> folder_layout.DeclaredSplits:
+def _declared_splits(folder: str, subset: str | None) -> folder_layout.DeclaredSplits:
     card = locate(f"{folder}/README.md")
     if not card.is_file():
         return {}
     with card.open("rb") as stream:
-        return folder_layout.declared_splits(stream.read(_MAX_CARD_BYTES).decode("utf-8-sig", "replace"))
+        return folder_layout.declared_splits(stream.read(_MAX_CARD_BYTES).decode("utf-8-sig", "replace"), subset)
 
 
 def _relative(path: str, root: str) -> str:

@@ -46,9 +46,17 @@ def _check_table_shape(corpus: Corpus, sample: Sample, *, holds_text: bool) -> I
     elif trains_on_header:
         remedy = f"Set data.header={sample.records[0].place} to skip it, {_AS_IT_IS}"
         yield Finding("header", f"{sample.file} starts with {first_line!r}, which may be a header.\n{remedy}")
-    elif holds_text and not corpus.transform and len(sample.records) >= _MIN_TABLE_ROWS and looks_like_csv(head):
+    elif holds_text and not corpus.transform and _looks_like_table(sample):
         message = f"{sample.file} is read as text, but looks like a table: {first_line[:80]!r}."
         yield Finding("table", f"{message}\n{as_table}")
+
+
+def _looks_like_table(sample: Sample) -> bool:
+    if len(sample.records) < _MIN_TABLE_ROWS:
+        return False
+    tab_counts = {record.text.count("\t") for record in sample.records if record.text}
+    has_equal_tabs = len(tab_counts) == 1 and tab_counts != {0}
+    return has_equal_tabs or looks_like_csv(sample.detected.head)
 
 
 def check_json_strings(corpus: Corpus, sample: Sample) -> Iterator[Finding]:

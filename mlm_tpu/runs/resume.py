@@ -10,6 +10,7 @@ from mlm_tpu import console
 from mlm_tpu.config.keys import on_resume
 from mlm_tpu.config.marks import OnResume
 from mlm_tpu.config.schema import Config
+from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
 from mlm_tpu.runs.folder import CHOOSE_ANOTHER_FOLDER, RunFolder
 from mlm_tpu.runs.manifest import Manifest
@@ -28,9 +29,24 @@ def run_changes(earlier: Manifest, config: Config, fingerprints: dict[str, str])
     for name, change in _CONTENT_CHANGES.items():
         if earlier.fingerprints.get(name) != fingerprints.get(name):
             changes.append(change)
+    if _CONTENT_CHANGES["train"] in changes:
+        changes += _changed_reading_options(earlier.config, config)
     if _mixture_weights(earlier.config) != _mixture_weights(config):
         changes.append(f"the weights of data.train were {_mixture_weights(earlier.config)}")
     return changes
+
+
+def with_stored_separators(earlier: Manifest, config: Config) -> Config:
+    """Release 2227fea stripped the spaces of an override. The same command still resumes a run that it began."""
+    for key in ("data.join", "data.delimiter"):
+        stored = earlier.config.flat()[key]
+        given = config.flat()[key]
+        if given and given != stored and (given.strip() or None) == stored:
+            console.warn(
+                f"The run keeps {key}={json.dumps(stored)}, as it began. A new run would take {json.dumps(given)}."
+            )
+            config = config.replace({key: stored})
+    return config
 
 
 def model_changes(earlier: Manifest, config: Config) -> list[str]:
@@ -63,6 +79,11 @@ def _changed_keys(earlier: Config, config: Config, *rules: OnResume) -> list[str
         for key, value in config.flat().items()
         if on_resume(key) in rules and earlier_values[key] != value
     ]
+
+
+def _changed_reading_options(earlier: Config, config: Config) -> list[str]:
+    changes = _changed_keys(earlier, config, OnResume.COMPARED_BY_CONTENT)
+    return [change for change in changes if change.split()[0].removeprefix("data.") in ReadingOptions.model_fields]
 
 
 def _mixture_weights(config: Config) -> list[float | None]:

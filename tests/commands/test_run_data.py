@@ -98,3 +98,31 @@ def test_a_source_that_loses_all_its_records_is_named(tmp_path, capsys):
     assert "b.txt of data.train has no record left" in capsys.readouterr().err
     with pytest.raises(UserError, match=r"b\.txt of data\.train has no record left"):
         prepare(tiny(f"[{first}, {second}]", tmp_path / "run", "data.deduplicate=true", "data.temperature=2"))
+
+
+def test_a_run_whose_join_lost_its_spaces_resumes_and_another_join_is_named(tmp_path, capsys):
+    file = write_lines(tmp_path / "a.csv", ["title,abstract", *(f"A title,{text}" for text in sentences(50))])
+
+    def config(join):
+        return tiny(file, tmp_path / "run", "data.column=[title,abstract]", f"data.join={join}")
+
+    begin(config("."))
+    assert resume(config(". ")).folders == resume(config(".")).folders
+    assert 'keeps data.join="."' in capsys.readouterr().err
+    with pytest.raises(UserError, match=r'data\.join was "\.", and is now "-"'):
+        resume(config("-"))
+
+
+def test_a_whole_word_run_of_the_first_release_is_told_if_its_masks_change(tmp_path, capsys):
+    for name, separator in (("spaced", " "), ("unspaced", "")):
+        lines = [separator.join(text.split()) for text in sentences(100)]
+        config = tiny(
+            write_lines(tmp_path / f"{name}.txt", lines),
+            tmp_path / name,
+            "objective.whole_word=true",
+            "tokenizer.kind=bpe",
+        )
+        begin(config)
+        (tmp_path / name / "tokenizer" / "origin.json").unlink()
+        prepare(config)
+        assert ("its masks and its loss differ" in capsys.readouterr().err) == (name == "unspaced")

@@ -31,6 +31,7 @@ def table(header, row):
         ("a.csv", table("document,passage", "doc-{n}7,{text}"), "holds ids", {"column": "document"}),
         ("a.csv", table("content,passage", "news article,{text}"), "the same value", {"column": "content"}),
         ("a.csv", ["content,passage", *2 * table("", "news,{text}")[1:], "sport,A b"], "few labels", {"column": 0}),
+        ("a.csv", ["text,title", *2 * table("", "[deleted],{text}")[1:], "[removed],A"], "few labels", {"column": 0}),
         ("a.csv", table("image,caption", "iVBORw0KGgo" * 90 + "{n}=,{text}"), "base64", {"column": 0}),
         ("a.tsv", table("id\ttext", '{n}\t{{"a": "{text}"}}'), "raw JSON", {"column": "text"}),
         ("a.txt", JSON_LINES, "raw JSON", {"format": "text"}),
@@ -61,6 +62,7 @@ def test_what_is_not_text_is_refused_until_the_key_that_the_refusal_names_is_set
         ("a.csv", table("id,body", "{n},<p>{text}</p>"), {}, "markup"),
         ("a.csv", table("url,text", "http://a.org/{n},{text}"), {"column": ["url", "text"]}, "'url') holds URLs"),
         ("a.txt", table("label\treview", "{n}\t{text}"), {}, "looks like a table"),
+        ("a.txt", table("label\treview", '{n}\t "{text}'), {}, "looks like a table"),
         ("a.txt", ["sequence", "MKV", "MKL"], {}, "may be a header"),
         ("a.json", [json.dumps(TEXTS)], {"join": "-"}, "data.join has no effect"),
     ],
@@ -91,6 +93,11 @@ def test_ordinary_text_is_read_without_a_word(tmp_path, capsys, lines):
 def test_real_corpora_are_read_without_a_word(capsys, name, options):
     assert read(shared_data(name), **options)
     assert capsys.readouterr().err == ""
+
+
+def test_a_short_first_record_with_a_label_is_no_header(tmp_path):
+    lines = ["1,Good one", *(f"{number % 2},{text}" for number, text in enumerate(TEXTS))]
+    assert read(write_lines(tmp_path / "a.csv", lines)) == ["Good one", *TEXTS]
 
 
 def test_a_transform_that_makes_text_of_json_is_no_mistake(tmp_path):

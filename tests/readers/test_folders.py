@@ -134,3 +134,45 @@ def test_runs_exports_and_the_cache_are_no_data(tmp_path, make, found, pattern):
     make("a.txt", "mine/log.txt", "other/run.json", "other/config.yaml", "other/hf/vocab.txt", "c/files/1.txt")
     make("exported/config.json", "exported/model.safetensors", "exported/vocab.txt")
     assert found(pattern, outputs=Outputs(tmp_path / "mine", [tmp_path / "c"])) == ["a.txt"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["wiki/train-0.txt", "wiki/train-1.txt", "books/part-0.txt", "books/part-1.txt"],
+        ["Basic Training.txt", "Emma.txt", "Ulysses.txt"],
+        ["a.md", "b.md", "extra.jsonl"],
+        ["corpus.de", "corpus.en", "corpus.pl"],
+        ["dataset.txt", "sunset.txt", "DevOps.txt"],
+    ],
+)
+def test_a_word_in_a_name_does_not_cost_a_plain_corpus_its_files(make, found, names):
+    make(*names)
+    assert found() == sorted(names)
+
+
+@pytest.mark.parametrize(
+    ("kept", "left_out", "is_doubtful"),
+    [
+        (["trainset.txt"], ["testset.txt", "ValidData.txt", "slurm-123.out"], False),
+        (["Emma.txt", "Ulysses.txt"], ["The Turing Test.txt"], True),
+        (["train.txt"], ["all.txt", "test.txt"], True),
+        ([f"train{number}.txt" for number in range(5)], ["a.txt"], False),
+    ],
+)
+def test_leaving_out_what_may_be_training_data_is_a_warning(tmp_path, make, found, kept, left_out, is_doubtful):
+    make(*kept, *left_out)
+    assert found() == sorted(kept)
+    warnings = list_source(Source(path=str(tmp_path)), "data.train", Outputs()).warnings
+    assert [left_out[0] in warning for warning in warnings] == [True] * is_doubtful
+    assert set(found("**")) >= {name for name in kept + left_out if name.endswith(".txt")}
+
+
+def test_a_sources_name_picks_a_config_of_the_card(tmp_path, make, found):
+    make("en/train.jsonl", "fr/train.jsonl", "fr/test.jsonl")
+    configs = [{"config_name": "en", "data_files": [{"split": "train", "path": "en/*"}]}]
+    configs += [{"config_name": "fr", "data_files": "fr/*"}]
+    write_lines(tmp_path / "README.md", ["---", f"configs: {json.dumps(configs)}", "---"])
+    assert found(name="fr") == ["fr/train.jsonl"]
+    assert found(name="en") == ["en/train.jsonl"]
+    assert found() == found(name="a label") == ["en/train.jsonl", "fr/train.jsonl"]

@@ -80,3 +80,15 @@ def test_a_damaged_manifest_is_named(run):
         (run / "run.json").write_text(json.dumps(content))
         with pytest.raises(UserError, match=r"run\.json is damaged"):
             RunFolder(str(run)).read_manifest()
+
+
+@pytest.mark.slow
+def test_an_ended_run_says_that_its_export_is_broken_and_how_to_get_it_back(run, finished, corpus, capsys):
+    mlm_tpu.train(tiny(corpus, run))
+    assert "too short" not in capsys.readouterr().err
+    (run / "hf" / "model.safetensors").write_bytes(b"")
+    mlm_tpu.train(tiny(corpus, run))
+    assert "too short. To export again, delete" in capsys.readouterr().err
+    shutil.rmtree(run / "hf")
+    mlm_tpu.train(tiny(corpus, run))
+    assert contents(run / "hf") == contents(finished() / "hf")

@@ -119,3 +119,15 @@ def test_an_edit_to_what_a_hook_imports_changes_its_result_and_its_fingerprint(
         assert hook("!", where=str) == f"{word}!"
         fingerprints.append(hook.fingerprint)
     assert fingerprints[0] == fingerprints[2] != fingerprints[1]
+
+
+def test_a_hook_file_that_imports_through_its_package_is_fingerprinted_with_it(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    write_lines(tmp_path / "my_project" / "__init__.py", [])
+    file = write_lines(tmp_path / "my_project" / "h.py", ["from my_project import sizes", "def f(): return sizes.N"])
+    hooks = []
+    for number in (1, 3):
+        write_lines(tmp_path / "my_project" / "sizes.py", [f"N = {number}"])
+        hooks.append(Hook("data.transform", f"{file}:f"))
+        assert hooks[-1](where=str) == number
+    assert hooks[0].fingerprint != hooks[1].fingerprint

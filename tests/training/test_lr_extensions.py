@@ -76,7 +76,7 @@ def test_an_extended_run_learns_says_so_and_can_be_stopped_in_the_middle(corpus,
     first_model = contents(four_steps / "hf")["model.safetensors"]
     config = tiny(corpus, four_steps, *DERIVED_LENGTHS, "train.steps=8", "train.save_every=2")
     mlm_tpu.train(config)
-    assert "steps 5 to 8 get a schedule of their own" in capsys.readouterr().err
+    assert "0 after step 4, so the steps up to 8 get a schedule of their own" in capsys.readouterr().err
     extended_model = contents(four_steps / "hf")["model.safetensors"]
     assert extended_model != first_model
 

@@ -12,7 +12,7 @@ from mlm_tpu.hf.pretrained import Pretrained, open_pretrained
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.runs.folder import CHOOSE_ANOTHER_FOLDER, RunFolder
 from mlm_tpu.runs.manifest import Manifest
-from mlm_tpu.runs.resume import run_changes
+from mlm_tpu.runs.resume import run_changes, with_stored_separators
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 
@@ -30,6 +30,8 @@ class RunInputs:
 
 def read_inputs(config: Config, resumed: Manifest | None = None, hosts: int = 1) -> RunInputs:
     """The inputs that a config names. A resumed run keeps the tokenizer that it has stored."""
+    if resumed:
+        config = with_stored_separators(resumed, config)
     data = find_run_data(config, resumed.fingerprints if resumed else {}, hosts)
     data.announce()
     return _with_model_and_tokenizer(config, resumed, data)
@@ -66,8 +68,9 @@ def inputs_for_reading(config: Config) -> RunInputs:
     """Those of the run in `output_dir` if this is its config, and else those of a run that is yet to begin."""
     resumed = RunFolder(config.output_dir).read_manifest()
     if resumed:
-        data = find_run_data(config, resumed.fingerprints)
-        inputs = _with_model_and_tokenizer(config, resumed, data)
+        resumed_config = with_stored_separators(resumed, config)
+        data = find_run_data(resumed_config, resumed.fingerprints)
+        inputs = _with_model_and_tokenizer(resumed_config, resumed, data)
         if not _changes(inputs):
             data.announce()
             return inputs
