@@ -151,7 +151,7 @@ def _masking_warnings(plan: RunPlan) -> Iterator[str]:
     lacks_spaces = store.lengths.sum() > _MAX_TOKENS_PER_SPACED_WORD * store.counts["words"]
     if lacks_spaces and plan.inputs.tokenizer.origin.kind == "unrecorded":
         yield (
-            "Release 2227fea began this run, and gave text without spaces too few whole-word targets. "
+            "The first release began this run, and gave text without spaces too few whole-word targets. "
             "That is corrected, so its masks and its loss differ from here on."
         )
 

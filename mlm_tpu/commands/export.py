@@ -40,7 +40,7 @@ def export_step(folder: RunFolder, manifest: Manifest, step: int, target: storag
 
 
 def _spec_with_hf_config(manifest: Manifest) -> ModelSpec:
-    """Earlier releases did not store the config.json of `model.init_from`, so for their runs it is read again."""
+    """The first release did not store the config.json of `model.init_from`, so for its runs it is read again."""
     spec = manifest.spec
     settings = manifest.config.model
     if not settings.init_from or spec.hf_config:

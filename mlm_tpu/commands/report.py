@@ -37,6 +37,6 @@ def write_report(folder: RunFolder) -> None:
         lines=read_metrics(folder.metrics),
         overview=read_overview(folder),
         samples=read_samples(folder) or ["There are none."],
-        config_yaml=redact(config_yaml),  # An earlier release may have stored a URL's password.
+        config_yaml=redact(config_yaml),  # The first release may have stored a URL's password.
     )
     storage.write_text(folder.report, page)

@@ -37,7 +37,7 @@ def run_changes(earlier: Manifest, config: Config, fingerprints: dict[str, str])
 
 
 def with_stored_separators(earlier: Manifest, config: Config) -> Config:
-    """Release 2227fea stripped the spaces of an override. The same command still resumes a run that it began."""
+    """The first release stripped the spaces of an override. The same command still resumes a run that it began."""
     for key in ("data.join", "data.delimiter"):
         stored = earlier.config.flat()[key]
         given = config.flat()[key]

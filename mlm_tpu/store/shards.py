@@ -113,7 +113,7 @@ def _tokenize_chunk(records: list[Record], tokenizer: Tokenizer) -> tuple[pa.Rec
 
 
 def count_dropped_text(texts: list[str], tokenizer: Tokenizer) -> Counter[str]:
-    """Counts of "characters" and of "dropped_characters". The stores of earlier releases lack them."""
+    """Counts of "characters" and of "dropped_characters". The stores of the first release lack them."""
     return Counter(characters=sum(map(len, texts)), dropped_characters=tokenizer.count_dropped(texts))
 
 

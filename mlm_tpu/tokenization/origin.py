@@ -8,7 +8,7 @@ from mlm_tpu import storage
 # "pipeline": the source has a pipeline of its own, or the tokenizer was trained here.
 # "vocabulary": a pipeline was built for the source's tokens.
 # "sentencepiece": that library encodes, and the pipeline is for Transformers.
-# "unrecorded": an earlier release saved it.
+# "unrecorded": the first release saved it.
 OriginKind = Literal["pipeline", "vocabulary", "sentencepiece", "unrecorded"]
 
 ORIGIN_FILE = "origin.json"

@@ -63,7 +63,7 @@ def train_or_reuse_tokenizer(corpora: list[Corpus], recipe: TokenizerRecipe, cac
 
     key = [fingerprint(corpora, cache), recipe.cache_key()]
     cached = Tokenizer.open(cache.folder("tokenizers", key, build))
-    return replace(cached, origin=Origin())  # An earlier release may have cached it, without one.
+    return replace(cached, origin=Origin())  # The first release may have cached it, without one.
 
 
 def _sample_corpora(corpora: list[Corpus], *, cover_alphabet: bool) -> list[str]:

@@ -28,7 +28,7 @@ class _Metadata(BaseModel, extra="forbid"):
     best: list[tuple[float, NonNegativeInt]]  # the cost and the step
     evaluations_since_best: NonNegativeInt
     checksums: Annotated[dict[Literal["weights", "optimizer"], dict[str, int]], Field(min_length=2)]
-    digest: str | None = None  # of the other fields. Release 2227fea wrote none.
+    digest: str | None = None  # of the other fields. The first release wrote none.
 
 
 def state_to_items(state: TrainState) -> Items:

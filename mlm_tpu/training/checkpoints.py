@@ -199,7 +199,7 @@ class Checkpoints:
         folders = {item: LiteralPath.of(path / item) for item in like}
 
         def add_missing_indexes() -> None:
-            """Release 2227fea wrote the arrays without their index if output_dir had a [bracket] in it."""
+            """The first release wrote the arrays without their index if output_dir had a [bracket] in it."""
             for folder in folders.values():
                 is_writer = not all_hosts or cluster.is_leader()
                 if is_writer and not (folder / "manifest.ocdbt").exists():

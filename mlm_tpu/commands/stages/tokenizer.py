@@ -60,7 +60,7 @@ def tokenizer_changes(resumed: Manifest, stored: Tokenizer, config: Config, sour
         return []
     if is_from_earlier_release and _may_be_read_from_same_files(stored, fresh):
         console.warn(
-            f"The run keeps the tokenizer that it began with, in {config.output_dir}/tokenizer. An earlier release "
+            f"The run keeps the tokenizer that it began with, in {config.output_dir}/tokenizer. The first release "
             "made it from tokenizer.source, and a new run may get other ids for some text."
         )
         return []
@@ -68,7 +68,7 @@ def tokenizer_changes(resumed: Manifest, stored: Tokenizer, config: Config, sour
 
 
 def _may_be_read_from_same_files(stored: Tokenizer, fresh: Tokenizer) -> bool:
-    """Whether the two differ only in what earlier releases read otherwise: added tokens, and how text is split."""
+    """Whether the two differ only in what the first release read otherwise: added tokens, and how text is split."""
     # A source with a pipeline of its own has always been split by it.
     if fresh.origin.kind == "pipeline" and _splitting_rules(stored) != _splitting_rules(fresh):
         return False
