@@ -1,7 +1,7 @@
 """Counting the characters that a pipeline drops: those that leave no token, not even <unk>. Spaces do not count."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,20 +32,17 @@ class DropCounter:
             self._probe = backend
 
     def count(self, texts: list[str]) -> int:
-        if self._probe is None and self._normalizer is None:
-            return 0
-        slices = [
-            text[start : start + _SLICE_CHARACTERS]
-            for text in texts
-            for start in range(0, len(text), _SLICE_CHARACTERS)
-        ]
         if self._probe is not None:
-            return sum(self._count_without_token(self._probe, text) for text in slices)
-        is_small = sum(map(len, slices)) <= 2 * _SLICE_CHARACTERS
-        return sum(map(self._count_deleted, ["".join(slices)] if is_small else slices))
+            return sum(self._count_without_token(self._probe, piece) for text in texts for piece in _slices(text))
+        if self._normalizer is not None:
+            return sum(map(self._count_deleted, _slices("".join(texts))))
+        return 0
 
     def _count_deleted(self, text: str) -> int:
-        counts = np.bincount(np.frombuffer(text.encode("utf-32-le"), np.uint32))
+        # Most text is ASCII that stays, and taking that out first is faster than counting it.
+        kept_ascii = bytes(code for code in range(128) if not self._deletes(code))
+        rest = text.encode().translate(None, kept_ascii).decode()
+        counts = np.bincount(np.frombuffer(rest.encode("utf-32-le"), np.uint32))
         return sum(int(counts[code]) for code in np.flatnonzero(counts).tolist() if self._deletes(code))
 
     def _count_without_token(self, probe: tokenizers.Tokenizer, text: str) -> int:
@@ -72,6 +69,11 @@ class DropCounter:
                 and self._normalizer.normalize_str(f"0{character}0") == self._normalizer.normalize_str("00")
             )
         return self._is_deleted[code]
+
+
+def _slices(text: str) -> Iterator[str]:
+    for start in range(0, len(text), _SLICE_CHARACTERS):
+        yield text[start : start + _SLICE_CHARACTERS]
 
 
 def _bpe_skips_characters(definition: Mapping[str, Any]) -> bool:
