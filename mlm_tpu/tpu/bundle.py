@@ -14,6 +14,7 @@ from mlm_tpu.config.presets import PRESETS
 from mlm_tpu.config.schema import Config, nest
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.local_imports import imported_names, local_imports
+from mlm_tpu.tokenization.transformers_classes import SETTINGS_FILES
 from mlm_tpu.tpu.environment import requirements_text, settings_script
 from mlm_tpu.tpu.reachability import TOKENIZER_SUFFIXES, is_local_tokenizer
 
@@ -128,7 +129,7 @@ def _tokenizer_files(path: Path) -> list[Path]:
     merges_stem = path.stem.replace("vocab", "merges")
     candidates = [
         path,
-        path.with_name("tokenizer_config.json"),
+        *map(path.with_name, SETTINGS_FILES),
         path.with_name("vocab.json"),
         path.with_name(f"{merges_stem}.txt"),
     ]
