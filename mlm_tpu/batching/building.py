@@ -15,7 +15,6 @@ from mlm_tpu.batching.packing import Bucket, SizeTable
 from mlm_tpu.batching.planner import BatchPlanner
 from mlm_tpu.batching.sampler import Sampler
 from mlm_tpu.config.schema import BatchConfig
-from mlm_tpu.errors import UserError
 from mlm_tpu.store.token_store import Records
 from mlm_tpu.tasks.task import Task
 
@@ -26,16 +25,10 @@ _MIN_SHARE = 1e-9
 class Mixing:
     """How the sources of a mixture are weighed: by their sizes at a temperature, or else by given weights."""
 
-    source_names: Sequence[str]
     weights: Sequence[float]
     temperature: float | None = None
 
     def shares(self, source_tokens: list[int]) -> list[float]:
-        if 0 in source_tokens:
-            raise UserError(
-                f"The source {self.source_names[source_tokens.index(0)]} has no record left to train on: all are "
-                "copies of another source's.\nRemove it from data.train."
-            )
         weights = self.weights
         if self.temperature:
             weights = [(tokens / max(source_tokens)) ** (1 / self.temperature) for tokens in source_tokens]

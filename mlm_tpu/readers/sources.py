@@ -27,10 +27,6 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_files(source: Source, key: str) -> list[Location]:
-    return list_source(source, key, Outputs()).files
-
-
 def list_source(source: Source, key: str, outputs: Outputs) -> Listing:
     """The files of each path in turn, sorted by name within it, and each once.
 

@@ -7,12 +7,13 @@ import pytest
 from mlm_tpu import UserError, load_config
 from mlm_tpu.commands import inspect
 from mlm_tpu.config.sources import Source
-from mlm_tpu.readers.sources import find_files
+from mlm_tpu.readers.outputs import Outputs
+from mlm_tpu.readers.sources import list_source
 from tests.support import read, write_lines
 
 
 def found(path):
-    return find_files(Source(path=path), "key")
+    return list_source(Source(path=path), "key", Outputs()).files
 
 
 def test_folders_globs_ranges_and_lists_name_files_in_order(tmp_path):

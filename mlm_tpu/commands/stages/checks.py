@@ -50,7 +50,7 @@ def check_plan(plan: RunPlan) -> None:
         require_targets(config.objective, plan.loader)
     if config.model.attention == "splash":
         for split in plan.dataset.splits.values():
-            loader = make_loader(plan.inputs, plan.loader.task, split)
+            loader = plan.loader if split is plan.dataset.train else make_loader(plan.inputs, plan.loader.task, split)
             require_kernel_lengths("splash", [bucket.length for bucket in loader.planner.batches_by_bucket])
     if config.objective.collate:  # A hook is checked as it runs.
         plan.loader.batch(0, np.arange(1))

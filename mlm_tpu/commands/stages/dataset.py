@@ -50,7 +50,7 @@ def prepare_dataset(settings: DataConfig, sources: DataSources, tokenizer: Token
     holds_sequences = bool(tokenizer.residues) or residues.are_sequences(train_store.counts)
     overlong = _resolve_overlong(settings.overlong, holds_sequences)
     names = [corpus.name for corpus in sources.corpora["train"]]
-    splits = {"train": Split("train", divided.train, names, overlong, _mixing(settings, names))}
+    splits = {"train": Split("train", divided.train, names, overlong, _mixing(settings))}
     _check_every_source_trains(splits["train"])
     if divided.validation:
         splits["validation"] = Split("validation", divided.validation, names, overlong)
@@ -120,7 +120,7 @@ def _resolve_overlong(setting: str, holds_sequences: bool) -> str:
     return "crop" if holds_sequences else "split"
 
 
-def _mixing(settings: DataConfig, source_names: list[str]) -> Mixing | None:
+def _mixing(settings: DataConfig) -> Mixing | None:
     weights = [source.weight or 0 for source in settings.sources("train")]
     is_mixture = len(weights) > 1 and (settings.temperature or any(weights))
-    return Mixing(source_names, weights, settings.temperature) if is_mixture else None
+    return Mixing(weights, settings.temperature) if is_mixture else None
