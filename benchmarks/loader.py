@@ -16,9 +16,9 @@ from mlm_tpu.batching.building import build_loader
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.commands.stages.inputs import read_inputs
 from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
-from mlm_tpu.store import shards, token_store
-from mlm_tpu.store.splits import split_store
-from mlm_tpu.store.token_store import Records, TokenStore
+from mlm_tpu.store.format_1 import shards, token_store
+from mlm_tpu.store.format_1.splits import split_store
+from mlm_tpu.store.format_1.token_store import Records, TokenStore
 
 RECORDS, HOSTS = 10_000_000, 64
 

@@ -7,7 +7,7 @@ from benchmarks.corpora import corpus
 from benchmarks.wikitext import pytorch_loss
 from mlm_tpu.commands.stages.inputs import read_inputs
 from mlm_tpu.commands.stages.run_plan import plan_run
-from mlm_tpu.store.token_store import unigram_entropy
+from mlm_tpu.store.format_1.token_store import unigram_entropy
 
 ESM2 = "facebook/esm2_t6_8M_UR50D"
 

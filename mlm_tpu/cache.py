@@ -15,7 +15,7 @@ import platformdirs
 from mlm_tpu import console, storage
 from mlm_tpu.storage import Location
 
-KINDS = ("checks", "files", "programs", "stores", "tokenizers")  # the folders of a cache
+KINDS = ("blocks", "checks", "files", "parts", "programs", "stores", "tokenizers")  # the folders of a cache
 
 
 def digest(value: Any) -> str:
@@ -43,9 +43,14 @@ class Cache:
         return cls(root=user_cache, shared=location)
 
     @property
+    def home(self) -> Location:
+        """Where token stores are written: the shared cache if there is one."""
+        return self.shared or self.root
+
+    @property
     def programs(self) -> Location:
         """The folder of JAX's compilation cache. In the shared cache it outlives a preempted slice."""
-        return (self.shared or self.root) / "programs"
+        return self.home / "programs"
 
     def folder(self, kind: str, key: Any, build: Callable[[Path], None]) -> Path:
         """The local folder of the entry for `key`. If no cache has it yet, `build` writes it into an empty folder."""

@@ -19,8 +19,8 @@ from mlm_tpu.commands.stages.inputs import read_inputs
 from mlm_tpu.commands.stages.run_plan import plan_run
 from mlm_tpu.config.schema import BatchConfig, ObjectiveConfig
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store.builder import StoreBuilder
-from mlm_tpu.store.token_store import Records, TokenStore
+from mlm_tpu.store.format_1.builder import StoreBuilder
+from mlm_tpu.store.format_1.token_store import Records, TokenStore
 from mlm_tpu.tasks.masked_lm import MaskedLM
 from mlm_tpu.tasks.span_corruption import SpanCorruption
 

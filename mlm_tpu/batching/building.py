@@ -15,7 +15,7 @@ from mlm_tpu.batching.packing import Bucket, SizeTable
 from mlm_tpu.batching.planner import BatchPlanner
 from mlm_tpu.batching.sampler import Sampler
 from mlm_tpu.config.schema import BatchConfig
-from mlm_tpu.store.token_store import Records
+from mlm_tpu.store.format_1.token_store import Records
 from mlm_tpu.tasks.task import Task
 
 _MIN_SHARE = 1e-9

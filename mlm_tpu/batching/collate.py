@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mlm_tpu.readers.hooks import Hook
-from mlm_tpu.store.token_store import Ints
+from mlm_tpu.store.arrays import Ints
 from mlm_tpu.tasks.task import ArraySpec, Content
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 

@@ -7,7 +7,7 @@ each length changes from one epoch to the next. Stored runs resume on this exact
 import numpy as np
 
 from mlm_tpu.batching.sampler import Sample
-from mlm_tpu.store.token_store import Ints
+from mlm_tpu.store.arrays import Ints
 from mlm_tpu.tasks.hashing import Purpose, hashed, permute
 from mlm_tpu.tasks.ragged import Ragged
 

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mlm_tpu.store.token_store import Ints, Records
+from mlm_tpu.store.format_1.token_store import Ints, Records
 from mlm_tpu.tasks.hashing import Keys, Purpose, hashed, randint
 from mlm_tpu.tasks.ragged import Ragged
 from mlm_tpu.tasks.task import Tokens

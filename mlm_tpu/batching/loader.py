@@ -9,7 +9,7 @@ from mlm_tpu.batching.epoch_sampler import EpochSampler
 from mlm_tpu.batching.examples import ExampleReader
 from mlm_tpu.batching.packing import Bucket
 from mlm_tpu.batching.planner import BatchPlanner, PlannedBatch
-from mlm_tpu.store.token_store import Ints
+from mlm_tpu.store.arrays import Ints
 from mlm_tpu.tasks.hashing import Purpose, hashed
 from mlm_tpu.tasks.ragged import Ragged
 from mlm_tpu.tasks.task import ArraySpec, Axis, Content, Examples, Task

@@ -13,7 +13,7 @@ import numpy as np
 
 from mlm_tpu.batching.epoch_sampler import LengthIndex, count_windows
 from mlm_tpu.batching.sampler import ABSENT, Sample
-from mlm_tpu.store.token_store import Ints
+from mlm_tpu.store.arrays import Ints
 
 _SHARE_TOLERANCE = 0.005
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlm_tpu.batching.packing import Bucket, RowPattern, SizeTable, count_batches, pack
 from mlm_tpu.batching.sampler import ABSENT, Sampler
-from mlm_tpu.store.token_store import Ints
+from mlm_tpu.store.arrays import Ints
 from mlm_tpu.tasks.hashing import Purpose, permutation
 from mlm_tpu.tasks.ragged import Ragged
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from mlm_tpu.store.token_store import Ints
+from mlm_tpu.store.arrays import Ints
 
 ABSENT = -1  # in place of an example, where a window has fewer than its histogram says
 

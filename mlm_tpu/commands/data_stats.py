@@ -11,8 +11,8 @@ from mlm_tpu.commands.stages.run_plan import RunPlan
 from mlm_tpu.commands.stages.task import target_share
 from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store.shards import count_dropped_text
-from mlm_tpu.store.token_store import Records
+from mlm_tpu.store.format_1.shards import count_dropped_text
+from mlm_tpu.store.format_1.token_store import Records
 from mlm_tpu.tokenization import residues
 
 _MAX_UNKNOWN_SHARE = 0.01

@@ -29,7 +29,7 @@ from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import check_resume
 from mlm_tpu.runs.side_files import read_summary
-from mlm_tpu.store.token_store import unigram_entropy
+from mlm_tpu.store.format_1.token_store import unigram_entropy
 from mlm_tpu.tpu.chips import device_flops
 from mlm_tpu.tracking.jsonl import JsonlTracker
 from mlm_tpu.tracking.printing import PrintingTracker, format_scores

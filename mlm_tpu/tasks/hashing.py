@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mlm_tpu.store.token_store import Ints
+from mlm_tpu.store.arrays import Ints
 from mlm_tpu.tasks.ragged import Ragged
 
 Keys = NDArray[np.uint64]

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from mlm_tpu.store.token_store import Ints
+from mlm_tpu.store.arrays import Ints
 
 
 def as_fraction(value: float) -> Fraction:

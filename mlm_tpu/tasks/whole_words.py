@@ -5,7 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from mlm_tpu.store.token_store import Ints
+from mlm_tpu.store.arrays import Ints
 from mlm_tpu.tasks.hashing import Keys, choose, priorities
 from mlm_tpu.tasks.ragged import Ragged
 from mlm_tpu.tasks.task import Examples

@@ -6,7 +6,7 @@ import time
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.commands.stages import hosts
 from mlm_tpu.distributed import cluster
-from mlm_tpu.store import builder
+from mlm_tpu.store.format_1 import builder
 from mlm_tpu.tokenization import training
 from mlm_tpu.training.compiling import CompiledStep
 

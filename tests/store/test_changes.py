@@ -11,9 +11,9 @@ from mlm_tpu.cache import Cache
 from mlm_tpu.readers import snapshots
 from mlm_tpu.readers.corpus import Corpus, content_hash
 from mlm_tpu.readers.hooks import Hook
-from mlm_tpu.store import builder, shards
-from mlm_tpu.store.builder import StoreBuilder
-from mlm_tpu.store.token_store import TokenStore
+from mlm_tpu.store.format_1 import builder, shards
+from mlm_tpu.store.format_1.builder import StoreBuilder
+from mlm_tpu.store.format_1.token_store import TokenStore
 from mlm_tpu.tokenization import training
 from tests.support import sentences, write_lines
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from mlm_tpu.store import splits
-from mlm_tpu.store.splits import split_store
+from mlm_tpu.store.format_1 import splits
+from mlm_tpu.store.format_1.splits import split_store
 from tests.support import records_of, sentences
 
 

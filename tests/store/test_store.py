@@ -13,9 +13,9 @@ import pytest
 from mlm_tpu import UserError
 from mlm_tpu.cache import Cache
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store import builder, shards
-from mlm_tpu.store.builder import StoreBuilder
-from mlm_tpu.store.token_store import Records, TokenStore, unigram_entropy
+from mlm_tpu.store.format_1 import builder, shards
+from mlm_tpu.store.format_1.builder import StoreBuilder
+from mlm_tpu.store.format_1.token_store import Records, TokenStore, unigram_entropy
 from mlm_tpu.tokenization.loading import load_tokenizer
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 from tests.support import contents, records_of, sentences, write_lines

@@ -9,9 +9,9 @@ from mlm_tpu.batching.building import Mixing
 from mlm_tpu.commands.stages.sources import DataSources
 from mlm_tpu.config.sources import DataConfig
 from mlm_tpu.errors import UserError
-from mlm_tpu.store.builder import StoreBuilder
-from mlm_tpu.store.splits import split_store
-from mlm_tpu.store.token_store import Records, TokenStore
+from mlm_tpu.store.format_1.builder import StoreBuilder
+from mlm_tpu.store.format_1.splits import split_store
+from mlm_tpu.store.format_1.token_store import Records, TokenStore
 from mlm_tpu.tokenization import residues
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 

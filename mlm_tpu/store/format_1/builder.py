@@ -23,7 +23,7 @@ from mlm_tpu.readers.context import RawRecord, ReadContext
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.fingerprints import fingerprint, snapshot_digest
 from mlm_tpu.storage import Location
-from mlm_tpu.store import shards, token_store
+from mlm_tpu.store.format_1 import shards, token_store
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 # A store has about TARGET_SHARDS shards, within these sizes. Changing any of the three needs a new token_store.FORMAT.

@@ -1,0 +1,1 @@
+"""Format 1 of the token store, for the runs that began with it."""
