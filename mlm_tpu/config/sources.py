@@ -100,6 +100,7 @@ class DataConfig(ReadingOptions):
     deduplicate: Annotated[bool, OnResume.DEFINES_RUN] = False
     temperature: Annotated[Positive | None, OnResume.DEFINES_RUN] = None
     cache_dir: Annotated[Text | None, Mark.PER_HOST, OnResume.MAY_CHANGE] = None
+    disk_limit_gb: Annotated[Positive | None, Mark.PER_HOST, OnResume.MAY_CHANGE] = None
 
     def sources(self, split: str) -> list[Source]:
         """A split's sources. A plain list of paths is one source, unless a temperature is to weigh them."""

@@ -21,7 +21,7 @@ def keys_in(*sections):
 
 def test_only_the_documented_keys_may_change():
     speed = {"batch.accumulate", "model.attention", "model.remat", "model.scan"}
-    places = {"output_dir", "data.test", "data.cache_dir"}
+    places = {"output_dir", "data.test", "data.cache_dir", "data.disk_limit_gb"}
     assert keys_with(OnResume.MAY_CHANGE) == keys_in("train", "mesh", "cluster", "launch") | speed | places
     assert keys_with(OnResume.CHANGES_WITH_WARNING) == keys_in("optimizer") - {"optimizer.name"}
 
