@@ -1,7 +1,8 @@
 """A part: the tokens of one file, or of one piece of a large file. Stores that have the same file share its parts.
 
-parts/KEY/shard-NNNNN.bin   blocks end to end, and then their summary
-parts/KEY/part.json         the shards, and the reader's counts and notes; written last
+parts/KEY/shard-NNNNN.bin    blocks end to end, and then their summary
+parts/KEY/shard-NNNNN.json   where that summary is, and the shard's counts; marks the shard as finished
+parts/KEY/part.json          the same for all the shards, and the reader's counts and notes; written last
 """
 
 from collections import Counter

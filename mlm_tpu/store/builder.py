@@ -1,0 +1,106 @@
+"""Finding the parts of a corpus in the cache, and having the missing ones written."""
+
+import heapq
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+from mlm_tpu import console
+from mlm_tpu.cache import Cache
+from mlm_tpu.errors import UserError
+from mlm_tpu.readers.corpus import Corpus
+from mlm_tpu.store.part_files import PART_FILE, list_files, read_description
+from mlm_tpu.store.part_plans import REQUEST_THREADS, PartPlan, plan_parts
+from mlm_tpu.store.part_writer import PartWriter
+from mlm_tpu.store.parts import Part
+from mlm_tpu.store.workers import Workers
+from mlm_tpu.tokenization.tokenizer import Tokenizer
+
+_EVERY_CORE = Workers()
+
+
+class PartBuilder:
+    """Finds or builds the parts of one corpus and one tokenizer. Making one reads nothing."""
+
+    def __init__(self, corpus: Corpus, tokenizer: Tokenizer, cache: Cache, workers: Workers = _EVERY_CORE) -> None:
+        self._corpus = corpus
+        self._tokenizer = tokenizer
+        self._cache = cache
+        self._workers = workers
+
+    def write_share(self, host: int, hosts: int) -> None:
+        """Write the missing parts that fall to `host`, of `hosts` that build the store together."""
+        # All parts are divided, and not the missing ones, since hosts that look at different moments miss others.
+        share = _divide(list(self._distinct_plans.values()), hosts)[host]
+        title = f"Tokenizing {self._corpus.key}"
+        self._find_or_write(share, f"{title}, share {host + 1} of {hosts}" if hosts > 1 else title)
+
+    def parts(self) -> list[Part]:
+        """All the parts, in file order. Those that are missing are written first."""
+        by_folder = self._find_or_write(list(self._distinct_plans.values()), f"Tokenizing {self._corpus.key}")
+        parts = [by_folder[plan.folder] for plan in self._plans]
+        if not any(part.shards for part in parts):
+            raise self._empty_error(sum((part.counts for part in parts), Counter[str]()))
+        return parts
+
+    def rebuild(self, file: str) -> None:
+        """Write a missing or damaged file, "parts/KEY/NAME", again. One of another corpus is left as it is."""
+        folder, _, name = file.rpartition("/")
+        if folder in self._distinct_plans:
+            plan = self._distinct_plans[folder]
+            PartWriter(plan, self._corpus, self._tokenizer, self._cache, lambda _: None).write(threads=2, damaged=name)
+
+    @cached_property
+    def _plans(self) -> list[PartPlan]:
+        return plan_parts(self._corpus, self._tokenizer, self._cache)
+
+    @cached_property
+    def _distinct_plans(self) -> dict[str, PartPlan]:
+        """By folder. Of identical files, the first is read."""
+        plans: dict[str, PartPlan] = {}
+        for plan in self._plans:
+            plans.setdefault(plan.folder, plan)
+        return plans
+
+    def _find_or_write(self, plans: list[PartPlan], title: str) -> dict[str, Part]:
+        """The parts of these plans, by folder."""
+        parts = self._find(plans)
+        missing = [plan for plan in plans if plan.folder not in parts]
+        if not missing:
+            return parts
+        if parts:
+            title += f", after {len(parts):,} finished part(s)"
+        with console.progress_bar(title, sum(plan.size for plan in missing)) as bar:
+            for plan in missing:
+                writer = PartWriter(plan, self._corpus, self._tokenizer, self._cache, lambda _: None)
+                parts[plan.folder] = writer.write(threads=2)
+                bar.done += plan.size
+        return parts
+
+    def _find(self, plans: list[PartPlan]) -> dict[str, Part]:
+        """Those of these parts that are finished, by folder."""
+        home = self._cache.home
+        all_folders = {f"parts/{name}" for name in list_files(home, "parts")}
+        begun = [plan.folder for plan in plans if plan.folder in all_folders]
+
+        def read(folder: str) -> Part | None:
+            return read_description(home, folder, PART_FILE, list_files(home, folder))
+
+        with ThreadPoolExecutor(REQUEST_THREADS) as threads:
+            return {part.folder: part for part in threads.map(read, begun) if part}
+
+    def _empty_error(self, counts: Counter[str]) -> UserError:
+        if counts["without_tokens"]:
+            return UserError(f"The tokenizer finds no token in {self._corpus.key}.\nUse another tokenizer.source.")
+        return self._corpus.empty_error(counts["skipped"], counts["empty"])
+
+
+def _divide(plans: list[PartPlan], hosts: int) -> list[list[PartPlan]]:
+    """Each host's parts, in file order. From the largest down, a part goes to the host that has the fewest bytes."""
+    loads = [(0, host) for host in range(hosts)]
+    owners = {}
+    for plan in sorted(plans, key=lambda plan: plan.size, reverse=True):
+        load, host = loads[0]
+        heapq.heapreplace(loads, (load + plan.size, host))
+        owners[plan.folder] = host
+    return [[plan for plan in plans if owners[plan.folder] == host] for host in range(hosts)]
