@@ -48,12 +48,13 @@ def from_json(stored: dict[str, Any]) -> Manifest:
     config = resolve(config, spec.config_values() if config.model.init_from else None)
 
     return Manifest(
-        versions=FormatVersions(run=1, batch_order=stored["schedule"], token_store=1),
+        versions=FormatVersions(run=1, batch_order=stored["schedule"], token_store=stored.get("token_store", 1)),
         config=config,
         fingerprints=stored["data"],
         spec=spec,
         buckets=[Bucket(item["length"], item["targets"], item["rows"]) for item in stored["buckets"]],
         lr_extensions=tuple(range(start, stop) for start, stop in stored.get("lr_extensions", ())),
+        revisions=dict(stored.get("revisions", {})),
     )
 
 
@@ -61,8 +62,10 @@ def to_json(manifest: Manifest) -> dict[str, Any]:
     return {
         "format": 1,
         "schedule": manifest.versions.batch_order,
+        "token_store": manifest.versions.token_store,
         "config": stored_values(manifest.config),
         "data": manifest.fingerprints,
+        "revisions": manifest.revisions,
         "model": {name: getattr(manifest.spec, field) for name, field in _SPEC_FIELDS.items()},
         "buckets": [{"length": item.length, "targets": item.targets, "rows": item.rows} for item in manifest.buckets],
         "hf_config": manifest.spec.hf_config,

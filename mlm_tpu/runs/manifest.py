@@ -1,6 +1,6 @@
 """What was fixed when a run began."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlm_tpu.batching.packing import Bucket
 from mlm_tpu.config.schema import Config
@@ -27,6 +27,7 @@ class Manifest:
     spec: ModelSpec
     buckets: list[Bucket]
     lr_extensions: tuple[range, ...]
+    revisions: dict[str, str] = field(default_factory=dict)  # the commit at which each Hub data set is read
 
 
 def versions_for(resumed: Manifest | None) -> FormatVersions:
