@@ -1,0 +1,184 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from mlm_tpu.cache import Cache
+from mlm_tpu.errors import UserError
+from mlm_tpu.readers.corpus import Corpus, content_hash
+from mlm_tpu.store import indexing, opening
+from mlm_tpu.store.files import StoreFiles
+from mlm_tpu.store.opening import StoreOpener
+from mlm_tpu.store.workers import Workers
+from tests.support import sentences, write_lines
+
+LINES = sorted(set(sentences(150)))
+# Each file has blocks of its own. The second is all copies, and the third has some.
+FILES = [LINES[:40], LINES[:10], LINES[30:70], LINES[70:]]
+
+
+@pytest.fixture
+def tokenize(tokenizers):
+    return lambda lines: [tokenizers["bert"].encode_flat([line])[0].tolist() for line in lines]
+
+
+@pytest.fixture
+def opener(tmp_path, tokenizers):
+    """An opener for sources, each of which is the lines of its files."""
+
+    def make(*sources, cache=None, arch="bert", **options):
+        corpora = []
+        for number, files in enumerate(sources):
+            paths = [tmp_path / f"{number}-{place}.txt" for place in range(len(files))]
+            for path, lines in zip(paths, files, strict=True):
+                if not path.exists():
+                    write_lines(path, lines)
+            corpora.append(Corpus("data.train", paths, name=f"source {number}"))
+        cache = cache or Cache(tmp_path / "cache")
+        return StoreOpener(corpora, tokenizers[arch], cache, workers=Workers(processes=1), **options)
+
+    return make
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The extents of each call of `StoreFiles.read`."""
+    calls = []
+    read = StoreFiles.read
+
+    def recording_read(self, extents, **options):
+        calls.append(extents)
+        return read(self, extents, **options)
+
+    monkeypatch.setattr(StoreFiles, "read", recording_read)
+    return calls
+
+
+def tokens_of(source, blocks=None):
+    records = source.load(np.arange(source.blocks) if blocks is None else np.array(blocks, np.int64))
+    return [records.read(records.starts[[row]], records.lengths[[row]]).tolist() for row in range(len(records))]
+
+
+def lengths_in(histogram):
+    return np.repeat(histogram.lengths, histogram.counts).tolist()
+
+
+def everything_in(store):
+    sources = store.kept + store.held_out
+    return {
+        "tokens": [tokens_of(source) for source in sources],
+        "histograms": [lengths_in(source.histogram) for source in sources],
+        "block histograms": [lengths_in(source.read_histogram(np.array([0, 0]))) for source in sources],
+        "hashes": np.concatenate(list(store.read_hashes())).tolist(),
+        "counts": [store.counts, store.notes, store.tokens, store.withheld, store.duplicates],
+    }
+
+
+def held_out_lines(share):
+    smallest = sorted(LINES, key=content_hash)[: round(share * len(LINES))]
+    return sorted(smallest)
+
+
+@pytest.mark.parametrize("deduplicate", [False, True])
+def test_a_store_has_each_record_in_its_split_in_file_order(opener, tokenize, deduplicate, monkeypatch):
+    monkeypatch.setattr(indexing, "_FILE_BYTES", 300)
+    monkeypatch.setattr(indexing, "_HISTOGRAMS_PER_SUM", 2)
+    monkeypatch.setattr(indexing, "MAX_BLOCK_RECORDS", 7)
+    store = opener(FILES, holdout=0.2, deduplicate=deduplicate).open()
+
+    lines = [line for file in FILES for line in file]
+    held_out = held_out_lines(0.2)
+    remaining = [line for line in lines if line not in held_out]
+    kept = list(dict.fromkeys(remaining)) if deduplicate else remaining
+    for source, expected in [(store.kept[0], tokenize(kept)), (store.held_out[0], tokenize(held_out))]:
+        assert tokens_of(source) == expected
+        assert lengths_in(source.histogram) == sorted(map(len, expected))
+    assert store.kept[0].blocks == (3 if deduplicate else 4)
+    assert store.held_out[0].blocks == -(-len(held_out) // 7)
+    assert store.withheld == len(lines) - len(remaining) - len(held_out)
+    assert store.duplicates == len(remaining) - len(set(remaining))
+    assert store.tokens == sum(map(len, tokenize(lines)))
+    assert store.counts["read"] == len(lines)
+    assert np.concatenate(list(store.read_hashes())).tolist() == [content_hash(line) for line in lines]
+
+
+@pytest.mark.parametrize("blocks", [[], [1], [2, 0], [1, 1, 1], [2, 1, 0]])
+def test_any_blocks_load_in_their_order_and_agree_with_their_histogram(opener, tokenize, blocks, reads):
+    source = opener(FILES, deduplicate=True).open().kept[0]
+    lines_of_blocks = [LINES[:40], LINES[40:70], LINES[70:]]
+    expected = tokenize([line for block in blocks for line in lines_of_blocks[block]])
+
+    reads.clear()
+    assert lengths_in(source.read_histogram(np.array(blocks, np.int64))) == sorted(map(len, expected))
+    assert not [extent for call in reads for extent in call if extent.file.startswith("parts/")]
+
+    reads.clear()
+    assert tokens_of(source, blocks) == expected
+    [extents] = reads
+    assert len(extents) == len(blocks) + blocks.count(1)  # Only that block has exclusions, and needs its entry.
+
+
+def test_the_holdout_depends_on_neither_order_nor_tokenizer(opener, tokenizers):
+    store = opener([LINES[::-1]], arch="t5", holdout=0.1).open()
+    expected = [tokenizers["t5"].encode_flat([line])[0].tolist() for line in held_out_lines(0.1)]
+    assert tokens_of(store.held_out[0]) == expected[::-1]
+
+
+def test_evaluation_reads_no_block_of_the_corpus(opener, reads):
+    store = opener(FILES, holdout=0.2).open()
+    reads.clear()
+    tokens_of(store.held_out[0])
+    assert {extent.file.split("/")[0] for call in reads for extent in call} == {"stores"}
+
+
+def test_a_source_may_lose_all_its_records(opener, tokenize):
+    store = opener([LINES], [LINES[:5]], deduplicate=True).open()
+    assert tokens_of(store.kept[0]) == tokenize(LINES)
+    assert store.kept[1].blocks == store.kept[1].histogram.records == 0
+    assert store.held_out is None
+
+
+def test_other_splits_are_another_store_of_the_same_parts(opener):
+    settings = [{}, {"holdout": 0.0}, {"holdout": 0.1}, {"deduplicate": True}]
+    folders = [opener(FILES, **options).open().folders[0] for options in settings]
+    assert folders[0] == folders[1]
+    assert len(set(folders)) == 3
+
+    manifests = [json.loads((folder / "store.json").read_text()) for folder in folders]
+    assert len(manifests[0]["parts"]) == len(FILES)
+    assert all(manifest["parts"] == manifests[0]["parts"] for manifest in manifests)
+
+
+def test_a_complete_store_is_opened_with_one_read_and_without_its_parts(opener, reads, monkeypatch):
+    opener(FILES, [LINES], holdout=0.1).open()
+    monkeypatch.setattr(opening, "PartBuilder", lambda *_: object())
+    reads.clear()
+
+    complete = opener(FILES, [LINES], holdout=0.1)
+    complete.write_share(0, 2)
+    complete.open()
+    [extents] = reads
+    assert len({extent.file for extent in extents}) == 1
+
+
+def test_openers_that_race_index_once(opener, monkeypatch):
+    indexed = []
+
+    def write_index(*arguments, **options):
+        indexed.append(arguments[0])
+        indexing.write_index(*arguments, **options)
+
+    monkeypatch.setattr(opening, "write_index", write_index)
+    openers = [opener(FILES) for _ in range(3)]
+    with ThreadPoolExecutor(3) as threads:
+        stores = list(threads.map(StoreOpener.open, openers))
+    assert indexed == stores[0].folders
+
+
+def test_a_file_that_changed_is_refused_though_its_store_is_complete(opener, tmp_path):
+    opener([LINES]).open()
+    late = opener([LINES])
+    write_lines(tmp_path / "0-0.txt", ["other"])
+    with pytest.raises(UserError, match="changed while the data was being prepared"):
+        late.open()
