@@ -5,6 +5,7 @@ A disk gives that by renaming a draft. A bucket cannot rename or append, but an 
 
 import glob
 import json
+import logging
 import os
 import shutil
 import tempfile
@@ -19,6 +20,9 @@ from upath import UPath
 from mlm_tpu.errors import UserError
 
 Location = Path | UPath
+
+# gcsfs retries every request, writes too. It then logs a traceback of the error that it raises, which we explain.
+logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
 
 
 def locate(location: str) -> Location:
