@@ -12,17 +12,22 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from upath import UPath
 
 from mlm_tpu import storage
 from mlm_tpu.cache import Cache
+from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
+from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.store import disk_cache, fetching
 from mlm_tpu.store.extents import Extent
 from mlm_tpu.store.files import StoreFiles
-from tests.support import ROOT
+from mlm_tpu.store.opening import StoreOpener
+from mlm_tpu.store.workers import Workers
+from tests.support import ROOT, sentences, write_lines
 
 BLOCK = 40_000  # bytes: too many to fetch in passing, and no multiple of a disk's block
 FILE = "parts/a/shard-0.bin"
@@ -195,6 +200,31 @@ def test_a_file_that_cannot_be_reproduced_is_refused_with_all_that_must_be_delet
     with pytest.raises(UserError, match=re.escape(f"{cache.home / FILE} was built again")) as refusal:
         files.read(store.extents)
     assert f"delete {cache.home / 'parts/a'} and {cache.home / 'stores/uses-it'}, and" in str(refusal.value)
+
+
+@in_caches("local", "drive")
+def test_the_remedy_for_a_transform_that_gives_other_text_works(cache, tokenizers, tmp_path, monkeypatch):
+    hook = write_lines(tmp_path / "hook.py", ["import os", "def extend(text):", "    return text + os.environ['END']"])
+    lines = sentences(20)
+    options = ReadingOptions(transform=f"{hook}:extend")
+    corpus = Corpus("data.train", [write_lines(tmp_path / "a.txt", lines)], options)
+    tokenizer = tokenizers["bert"]
+
+    def open_source():
+        return StoreOpener([corpus], tokenizer, cache, workers=Workers(processes=1)).open().kept[0]
+
+    monkeypatch.setenv("END", " otter")
+    source = open_source()
+    monkeypatch.setenv("END", " kettle moth")
+    next(cache.home.glob("parts/*/*.bin")).unlink()
+    with pytest.raises(UserError, match="was built again") as refusal:
+        source.load(np.array([0]))
+
+    for folder in re.search("delete (.*), and run", str(refusal.value))[1].split(" and "):
+        storage.remove(Path(folder))
+    records = open_source().load(np.array([0]))
+    expected, _ = tokenizer.encode_flat([line + " kettle moth" for line in lines])
+    assert records.read(records.starts, records.lengths).tolist() == expected.tolist()
 
 
 @in_caches("drive", "bucket")
