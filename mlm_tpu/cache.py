@@ -15,7 +15,8 @@ import platformdirs
 from mlm_tpu import console, storage
 from mlm_tpu.storage import Location
 
-KINDS = ("blocks", "checks", "files", "parts", "programs", "stores", "tokenizers")  # the folders of a cache
+# The folders of a cache
+KINDS = ("blocks", "checks", "files", "listings", "parts", "programs", "stores", "tokenizers")
 
 
 def digest(value: Any) -> str:

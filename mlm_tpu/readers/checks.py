@@ -1,4 +1,4 @@
-"""Checking, on the first records of each file, that a corpus is read as its owner means it to be.
+"""Checking, on the first records of its files, that a corpus is read as its owner means it to be.
 
 The checks only refuse or warn. They never change a record, so they hold for a token store of any age.
 """
@@ -20,11 +20,12 @@ from mlm_tpu.storage import Location
 
 _VERSION = 1  # of the checks. Raise it with a new one, so that corpora which passed are checked again.
 _MAX_FILES_WITHOUT_PROGRESS_BAR = 200
+_MAX_REMOTE_FILES = 32  # Each costs requests.
 
 
 def check_corpus(corpus: Corpus, files: Sequence[Location] | None = None) -> list[str]:
     """Refuse a corpus that looks misread, and return warnings about what is only doubtful."""
-    files = files or corpus.files
+    files = files or _files_to_check(corpus.files)
     warnings: dict[str, list[str]] = {}
     with ExitStack() as stack:
         bar = None
@@ -47,6 +48,16 @@ def check_corpus_once(corpus: Corpus, cache: Cache) -> list[str]:
     with suppress(OSError):  # A cache that is read-only still serves its stores.
         storage.write_text(entry, json.dumps({"warnings": warnings}))
     return warnings
+
+
+def _files_to_check(files: Sequence[Location]) -> list[Location]:
+    """Every local file, and remote ones that are evenly spread from the first to the last."""
+    remote = [file for file in files if storage.is_remote(file)]
+    if len(remote) <= _MAX_REMOTE_FILES:
+        return list(files)
+    last = len(remote) - 1
+    chosen = {remote[step * last // (_MAX_REMOTE_FILES - 1)] for step in range(_MAX_REMOTE_FILES)}
+    return [file for file in files if file in chosen or not storage.is_remote(file)]
 
 
 def _samples(corpus: Corpus, files: Sequence[Location], bar: console.ProgressBar | None) -> Iterator[Sample]:

@@ -12,6 +12,7 @@ from mlm_tpu.errors import UserError
 from mlm_tpu.readers import patterns
 from mlm_tpu.readers.demo import demo_file
 from mlm_tpu.readers.hf_datasets import find_dataset_files
+from mlm_tpu.readers.hub import Hub
 from mlm_tpu.readers.outputs import Outputs
 from mlm_tpu.readers.sources import DEMO, Listing
 from mlm_tpu.storage import Location, locate
@@ -19,11 +20,11 @@ from mlm_tpu.storage import Location, locate
 _IGNORED_IN_FOLDERS = re.compile(r"(README|LICEN[CS]E)(\..*)?|_SUCCESS")
 
 
-def list_source_as_first_released(source: Source, key: str, outputs: Outputs) -> Listing:
+def list_source_as_first_released(source: Source, key: str, outputs: Outputs, hub: Hub) -> Listing:
     """What runs have written since is left out: it was not there when the run began."""
     files: list[Location] = []
     for path in source.paths:
-        dataset_files = [demo_file()] if path == DEMO else find_dataset_files(path, source, key)
+        dataset_files = [demo_file()] if path == DEMO else find_dataset_files(path, source, key, hub)
         if dataset_files is not None:
             files += dataset_files
             continue

@@ -1,16 +1,17 @@
 """Fingerprints of a corpus's content. They key the cache, and tell whether a resumed run has the same data."""
 
 import re
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from mlm_tpu import console, storage
 from mlm_tpu.cache import Cache, digest
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.formats import format_from_extension
-from mlm_tpu.readers.hf_datasets import HUB_PREFIX
-from mlm_tpu.readers.snapshots import Snapshot, sha256, was_just_changed
+from mlm_tpu.readers.snapshots import THREADS, Snapshot, sha256, was_just_changed
 from mlm_tpu.storage import Location
 
 _MAX_BYTES_WITHOUT_PROGRESS_BAR = 64 << 20
@@ -30,39 +31,90 @@ def file_digest(file: Location, cache: Cache) -> str:
 
 
 def snapshot_digest(snapshot: Snapshot, cache: Cache) -> str:
-    """The hash of the bytes that a file had at its snapshot."""
-    file = snapshot.file
-    if str(file).startswith(HUB_PREFIX):  # The Hub has hashed it already.
-        return file.fs.info(file.path)["blob_id"]  # type: ignore[union-attr]
-    entry = _cached_digest_path(snapshot, cache)
-    with suppress(FileNotFoundError):
-        cached = entry.read_bytes()
-        if _SHA256.fullmatch(cached):  # A damaged entry is written anew.
-            return cached.decode()
-
-    snapshot.require_unchanged()
-    may_cache = not was_just_changed(file)
-    content_digest = sha256(file)
-    snapshot.require_unchanged()
-    if may_cache:
-        storage.write_text(entry, content_digest)
-    return content_digest
+    """The hash of the bytes that a file had at its snapshot. After `fingerprint`, the snapshot itself knows it."""
+    snapshot.digest = snapshot.digest or _cached_digest(snapshot, cache) or _hash(snapshot, cache)
+    return snapshot.digest
 
 
 def _corpus_fingerprint(corpus: Corpus, cache: Cache) -> str:
-    with ExitStack() as stack:
-        if _bytes_to_hash(corpus, cache) > _MAX_BYTES_WITHOUT_PROGRESS_BAR:
-            stack.enter_context(console.progress_bar(f"Hashing {corpus.key}"))
-        # The extension counts, since it affects how a file is read.
-        files = [[snapshot_digest(corpus.snapshots[file], cache), format_from_extension(file)] for file in corpus.files]
+    unknown = [snapshot for snapshot in corpus.snapshots.values() if not snapshot.digest]
+    title = f"Hashing {corpus.key}"
+    _find_digests([snapshot for snapshot in unknown if not storage.is_remote(snapshot.file)], cache, title)
+    _find_bucket_digests([snapshot for snapshot in unknown if storage.is_remote(snapshot.file)], cache, title)
+
+    # The extension counts, since it affects how a file is read.
+    files = [[corpus.snapshots[file].digest, format_from_extension(file)] for file in corpus.files]
     options = corpus.options.model_dump(exclude_none=True, exclude={"transform"})
     transform = corpus.transform.fingerprint if corpus.transform else None
     return digest([files, options, transform])
 
 
-def _bytes_to_hash(corpus: Corpus, cache: Cache) -> int:
-    snapshots = corpus.snapshots.values()
-    return sum(snapshot.size for snapshot in snapshots if not _cached_digest_path(snapshot, cache).exists())
+def _find_bucket_digests(snapshots: list[Snapshot], cache: Cache, title: str) -> None:
+    """The cache also keeps all their digests in one entry, so that a host makes one request for any number of files."""
+    if len(snapshots) < 2:
+        _find_digests(snapshots, cache, title)
+        return
+    entry = cache.home / "files" / digest([[str(snapshot.file), *snapshot.version] for snapshot in snapshots])
+    cached = _read_digests(entry, len(snapshots))
+    if cached:
+        for snapshot, content_digest in zip(snapshots, cached, strict=True):
+            snapshot.digest = content_digest
+        return
+    _find_digests(snapshots, cache, title)
+    with suppress(OSError):  # A cache that is read-only still serves its stores.
+        storage.write_text(entry, "\n".join(snapshot_digest(snapshot, cache) for snapshot in snapshots))
+
+
+def _find_digests(snapshots: list[Snapshot], cache: Cache, title: str) -> None:
+    """Give each snapshot its digest: from the cache, or else by hashing the file."""
+    if not snapshots:
+        return
+    bar = console.ProgressBar(title, None, 0)
+    bar_lock = threading.Lock()
+
+    def look_up(snapshot: Snapshot) -> None:
+        snapshot.digest = _cached_digest(snapshot, cache)
+
+    def count_bytes(count: int) -> None:
+        with bar_lock:
+            bar.done += count
+
+    def hash_file(snapshot: Snapshot) -> None:
+        snapshot.digest = _hash(snapshot, cache, count_bytes)
+
+    # Unlike an executor, this pool lets Ctrl-C through in the middle of a large file.
+    with ThreadPool(min(THREADS, len(snapshots))) as pool, ExitStack() as stack:
+        list(pool.imap(look_up, snapshots))
+        missing = [snapshot for snapshot in snapshots if not snapshot.digest]
+        total_bytes = sum(snapshot.size for snapshot in missing)
+        if total_bytes > _MAX_BYTES_WITHOUT_PROGRESS_BAR:
+            bar = stack.enter_context(console.progress_bar(title, total_bytes))
+        list(pool.imap(hash_file, missing))
+
+
+def _hash(snapshot: Snapshot, cache: Cache, count_bytes: Callable[[int], None] = lambda _: None) -> str:
+    snapshot.require_unchanged()
+    may_cache = not was_just_changed(snapshot.file)
+    content_digest = sha256(snapshot.file, count_bytes)
+    snapshot.require_unchanged()
+    if may_cache:
+        storage.write_text(_cached_digest_path(snapshot, cache), content_digest)
+    return content_digest
+
+
+def _cached_digest(snapshot: Snapshot, cache: Cache) -> str | None:
+    cached = _read_digests(_cached_digest_path(snapshot, cache), 1)
+    return cached[0] if cached else None
+
+
+def _read_digests(entry: Location, count: int) -> list[str] | None:
+    """None if the entry is missing or damaged. It is then written anew."""
+    try:
+        lines = entry.read_bytes().split(b"\n")
+    except FileNotFoundError:
+        return None
+    is_whole = len(lines) == count and all(map(_SHA256.fullmatch, lines))
+    return [line.decode() for line in lines] if is_whole else None
 
 
 def _cached_digest_path(snapshot: Snapshot, cache: Cache) -> Location:

@@ -71,9 +71,31 @@ def matches(pattern: str) -> list[str]:
         exists = os.path.lexists(location) if isinstance(location, Path) else location.exists()
         return [str(location)] if exists else []
     if pattern.startswith(BUCKET_PREFIX):
-        location = locate(pattern)
-        return [BUCKET_PREFIX + name for name in location.fs.glob(location.path)]  # type: ignore[union-attr]
+        return list(_bucket_matches(pattern))
     return [os.path.abspath(match) for match in glob.glob(pattern, recursive=True)]
+
+
+def files_by_match(pattern: str) -> dict[str, list[str]]:
+    """The files at each match of a glob. In a bucket, a match that is a file costs no request of its own."""
+    if pattern.startswith(BUCKET_PREFIX) and is_glob(pattern):
+        return {match: [match] if is_file else files_at(match) for match, is_file in _bucket_matches(pattern).items()}
+    return {match: files_at(match) for match in matches(pattern)}
+
+
+def bucket_files_in_ranges(pattern: str) -> set[str]:
+    """From one listing, the escaped paths of a bucket's files that a range of file names may stand for."""
+    folder, _, name = pattern.rpartition("/")
+    if not pattern.startswith(BUCKET_PREFIX) or is_glob(folder) or not _RANGE.search(name):
+        return set()
+    candidates = _bucket_matches(f"{folder}/{name[: name.index('[')].partition('*')[0]}*")
+    return {glob.escape(match) for match, is_file in candidates.items() if is_file}
+
+
+def _bucket_matches(pattern: str) -> dict[str, bool]:
+    """Whether each match is a file."""
+    location = locate(pattern)
+    entries = location.fs.glob(location.path, detail=True)  # type: ignore[union-attr]
+    return {BUCKET_PREFIX + name: entry["type"] == "file" and not name.endswith("/") for name, entry in entries.items()}
 
 
 def files_at(path: str) -> list[str]:

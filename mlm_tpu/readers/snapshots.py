@@ -1,16 +1,29 @@
 """Noticing that a file has changed since it was listed."""
 
 import hashlib
+import os
 import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import Any
+
+from upath import UPath
 
 from mlm_tpu.errors import UserError
+from mlm_tpu.readers.hub_files import hub_file
 from mlm_tpu.storage import Location
 
 # Upper bounds for one tick of a file system's clock
 _COARSE_TICK_SECONDS = 2
 _FINE_TICK_SECONDS = 0.05
 _MAX_COMPARED_BYTES = 1 << 24
+_HASHED_BYTES_PER_READ = 1 << 20
+_MIN_FILES_TO_LIST = 16  # of one folder in a bucket. A request lists 1,000 objects.
+THREADS = 16  # for requests, and for hashing
+
+Stat = tuple[int, list[object]]  # a file's size and version
 
 
 class Snapshot:
@@ -19,9 +32,11 @@ class Snapshot:
     A small file that had only just changed is compared by its content too, until its times can be trusted.
     """
 
-    def __init__(self, file: Location) -> None:
+    def __init__(self, file: Location, stat: Stat | None = None) -> None:
         self.file = file
-        self.size, self.version = _size_and_version(file)
+        self.size, self.version = stat or _size_and_version(file)
+        on_hub = hub_file(file)
+        self.digest = on_hub.blob_id if on_hub else None  # of its bytes, once that is known
         is_compared = self.size <= _MAX_COMPARED_BYTES and was_just_changed(file)
         self._sha256 = sha256(file) if is_compared else None
 
@@ -48,10 +63,26 @@ class Snapshot:
         return False
 
 
-def sha256(file: Location) -> str:
+def take_snapshots(files: Sequence[Location]) -> dict[Location, Snapshot]:
+    """A snapshot of each file, without a request for each one in a bucket."""
+    stats = _bucket_stats(files)
+    return {file: Snapshot(file, stats.get(file)) for file in files}
+
+
+def require_all_unchanged(snapshots: Collection[Snapshot]) -> None:
+    stats = _bucket_stats([snapshot.file for snapshot in snapshots])
+    for snapshot in snapshots:
+        if stats.get(snapshot.file) != (snapshot.size, snapshot.version):
+            snapshot.require_unchanged()
+
+
+def sha256(file: Location, count_bytes: Callable[[int], None] = lambda _: None) -> str:
+    hasher = hashlib.sha256()
     with file.open("rb") as binary:
-        # Local and fsspec files both have the `readinto` that BinaryIO does not declare.
-        return hashlib.file_digest(binary, "sha256").hexdigest()  # type: ignore[call-overload]
+        while data := binary.read(_HASHED_BYTES_PER_READ):
+            hasher.update(data)
+            count_bytes(len(data))
+    return hasher.hexdigest()
 
 
 def was_just_changed(file: Location) -> bool:
@@ -63,11 +94,45 @@ def was_just_changed(file: Location) -> bool:
     return time.time() - changed_at <= tick
 
 
-def _size_and_version(file: Location) -> tuple[int, list[object]]:
+def _size_and_version(file: Location) -> Stat:
     """The version is part of a cache key, so its form is fixed."""
     if isinstance(file, Path):
         stat = file.stat()
         return stat.st_size, [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    # A bucket numbers each version of an object, and that number holds on a new host too.
-    info = file.fs.info(file.path)
+    on_hub = hub_file(file)
+    if on_hub:
+        return on_hub.size, [on_hub.blob_id]
+    return _object_stat(file.fs.info(file.path))
+
+
+def _object_stat(info: dict[str, Any]) -> Stat:
+    """A bucket numbers each version of an object, and that number holds on a new host too."""
     return int(info["size"]), [info.get("generation")]
+
+
+def _bucket_stats(files: Sequence[Location]) -> dict[Location, Stat]:
+    """Of those files that are in a bucket, and still exist."""
+    by_folder = defaultdict(list)
+    for file in files:
+        if isinstance(file, UPath) and not hub_file(file):
+            by_folder[file.parent].append(file)
+    if not by_folder:
+        return {}
+    groups: list[list[UPath]] = []
+    for siblings in by_folder.values():
+        groups += [siblings] if len(siblings) >= _MIN_FILES_TO_LIST else [[file] for file in siblings]
+    with ThreadPool(THREADS) as pool:
+        return {file: stat for stats in pool.imap(_sibling_stats, groups) for file, stat in stats.items()}
+
+
+def _sibling_stats(files: list[UPath]) -> dict[Location, Stat]:
+    first = files[0]
+    try:
+        if len(files) == 1:
+            return {first: _size_and_version(first)}
+        prefix = os.path.commonprefix([file.name for file in files])  # noqa: RUF071  It is of names, not of paths.
+        entries = first.fs.ls(first.parent.path, detail=True, prefix=prefix)
+    except FileNotFoundError:
+        return {}
+    infos = {entry["name"]: entry for entry in entries if entry["type"] == "file"}
+    return {file: _object_stat(infos[file.path]) for file in files if file.path in infos}

@@ -5,11 +5,13 @@ from functools import cache
 from pathlib import Path
 
 from mlm_tpu import console
+from mlm_tpu.cache import Cache
 from mlm_tpu.config.sources import Source
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers import folder_layout, patterns
 from mlm_tpu.readers.demo import demo_file
 from mlm_tpu.readers.hf_datasets import find_dataset_files
+from mlm_tpu.readers.hub import Hub
 from mlm_tpu.readers.outputs import Outputs
 from mlm_tpu.storage import Location, locate
 
@@ -27,12 +29,12 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
 
 
-def list_source(source: Source, key: str, outputs: Outputs) -> Listing:
+def list_source(source: Source, key: str, outputs: Outputs, hub: Hub | None = None) -> Listing:
     """The files of each path in turn, sorted by name within it, and each once.
 
     `key` is the source's config key. Under data.train, data.validation or data.test, a folder gives that split.
     """
-    lister = _Lister(source, key, outputs)
+    lister = _Lister(source, key, outputs, hub or Hub(Cache.at(None)))
     for path in source.paths:
         lister.add(path)
     lister.listing.files = list(dict.fromkeys(lister.listing.files))
@@ -40,18 +42,19 @@ def list_source(source: Source, key: str, outputs: Outputs) -> Listing:
 
 
 class _Lister:
-    def __init__(self, source: Source, key: str, outputs: Outputs) -> None:
+    def __init__(self, source: Source, key: str, outputs: Outputs, hub: Hub) -> None:
         self.listing = Listing()
         self._source = source
         self._key = key
         self._outputs = outputs
+        self._hub = hub
         self._split = source.split or key.partition(".")[2]
 
     def add(self, path: str) -> None:
         if path == DEMO:
             self.listing.files.append(demo_file())
             return
-        dataset_files = find_dataset_files(path, self._source, self._key)
+        dataset_files = find_dataset_files(path, self._source, self._key, self._hub)
         if dataset_files is not None:
             self.listing.files += dataset_files
             return
@@ -59,7 +62,11 @@ class _Lister:
             raise UserError(f"{self._key}: {path} is not a Hugging Face data set.\nRemove its split and revision.")
 
         escaped = patterns.escape_existing(patterns.absolute(path))
+        listed = patterns.bucket_files_in_ranges(escaped)
         for pattern in patterns.expand_ranges(escaped):
+            if pattern in listed:
+                self.listing.files.append(locate(patterns.unescape(pattern)))
+                continue
             # A name may exist only in the folders that a range gives.
             files = self._files_of(pattern if pattern == escaped else patterns.escape_existing(pattern))
             patterns.require_regular_files(files)
@@ -67,8 +74,8 @@ class _Lister:
 
     def _files_of(self, pattern: str) -> list[str]:
         root = patterns.literal_prefix(pattern)
-        matches = patterns.matches(pattern)
-        found = sorted({file for match in matches for file in patterns.files_at(match)})
+        matches = patterns.files_by_match(pattern)
+        found = sorted({file for files in matches.values() for file in files})
         if not found:
             raise UserError(
                 f"{self._key}: no file is found at {patterns.unescape(pattern)}.\n"

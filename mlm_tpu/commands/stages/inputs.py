@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from mlm_tpu import storage
 from mlm_tpu.commands.stages.model import resolve_config
-from mlm_tpu.commands.stages.run_data import RunData, find_run_data
+from mlm_tpu.commands.stages.run_data import RunData, find_run_data, pin_revisions
 from mlm_tpu.commands.stages.sources import DataSources
 from mlm_tpu.commands.stages.tokenizer import ANOTHER_TOKENIZER, load_or_train_tokenizer, tokenizer_changes
 from mlm_tpu.config.schema import Config
@@ -26,13 +27,17 @@ class RunInputs:
     collate_hook: Hook | None
     fingerprints: dict[str, str]  # of each split's files, and of the collate hook's code
     tokenizer: Tokenizer
+    revisions: dict[str, str]  # the commit of each Hub data set, by "owner/name@revision"
 
 
-def read_inputs(config: Config, resumed: Manifest | None = None, hosts: int = 1) -> RunInputs:
-    """The inputs that a config names. A resumed run keeps the tokenizer that it has stored."""
+def read_inputs(
+    config: Config, resumed: Manifest | None = None, hosts: int = 1, revisions: dict[str, str] | None = None
+) -> RunInputs:
+    """The inputs that a config names. A resumed run keeps the tokenizer and the commits that it has stored."""
     if resumed:
         config = with_stored_separators(resumed, config)
-    data = find_run_data(config, resumed.fingerprints if resumed else {}, hosts)
+        revisions = revisions or resumed.revisions
+    data = find_run_data(config, resumed.fingerprints if resumed else {}, hosts, revisions)
     data.announce()
     return _with_model_and_tokenizer(config, resumed, data)
 
@@ -50,14 +55,29 @@ def _with_model_and_tokenizer(config: Config, resumed: Manifest | None, data: Ru
     config = resolve_config(config, init_from_spec)
 
     tokenizer = Tokenizer.open(folder.tokenizer) if resumed else load_or_train_tokenizer(config, data.sources)
-    return RunInputs(config, folder, resumed, pretrained, data.sources, data.collate_hook, data.fingerprints, tokenizer)
+    return RunInputs(
+        config,
+        folder,
+        resumed,
+        pretrained,
+        data.sources,
+        data.collate_hook,
+        data.fingerprints,
+        tokenizer,
+        data.revisions,
+    )
 
 
-def inputs_for_writing(config: Config, hosts: int = 1) -> RunInputs:
+def revisions_for_writing(config: Config, *, restart: bool) -> dict[str, str]:
+    """The commits of a run's Hub data sets. One host asks for all, so that a push cannot come between two hosts."""
+    return pin_revisions(config, {} if restart else _recorded_revisions(RunFolder(config.output_dir)))
+
+
+def inputs_for_writing(config: Config, hosts: int = 1, revisions: dict[str, str] | None = None) -> RunInputs:
     """For a command that writes to `output_dir`. It resumes the run that is there, and refuses any other."""
     folder = RunFolder(config.output_dir)
     folder.require_no_foreign_files()
-    inputs = read_inputs(config, folder.read_manifest(), hosts)
+    inputs = read_inputs(config, folder.read_manifest(), hosts, revisions or _recorded_revisions(folder))
     changes = _changes(inputs)
     if changes:
         raise _another_run(folder, changes)
@@ -66,15 +86,16 @@ def inputs_for_writing(config: Config, hosts: int = 1) -> RunInputs:
 
 def inputs_for_reading(config: Config) -> RunInputs:
     """Those of the run in `output_dir` if this is its config, and else those of a run that is yet to begin."""
-    resumed = RunFolder(config.output_dir).read_manifest()
+    folder = RunFolder(config.output_dir)
+    resumed = folder.read_manifest()
     if resumed:
         resumed_config = with_stored_separators(resumed, config)
-        data = find_run_data(resumed_config, resumed.fingerprints)
+        data = find_run_data(resumed_config, resumed.fingerprints, revisions=resumed.revisions)
         inputs = _with_model_and_tokenizer(resumed_config, resumed, data)
         if not _changes(inputs):
             data.announce()
             return inputs
-    return read_inputs(config)
+    return read_inputs(config, revisions=_recorded_revisions(folder))
 
 
 def require_writable(inputs: RunInputs) -> None:
@@ -84,6 +105,13 @@ def require_writable(inputs: RunInputs) -> None:
     if earlier and not inputs.resumed:
         changes = run_changes(earlier, inputs.config, inputs.fingerprints)
         raise _another_run(inputs.folder, changes or [ANOTHER_TOKENIZER])
+
+
+def _recorded_revisions(folder: RunFolder) -> dict[str, str]:
+    """They hold before the run has a result too, so that `train` finds the store that `prepare` built."""
+    stored = storage.read_json(folder.manifest) if folder.manifest.exists() else None
+    revisions = stored.get("revisions") if isinstance(stored, dict) else None
+    return revisions if isinstance(revisions, dict) else {}
 
 
 def _another_run(folder: RunFolder, changes: list[str]) -> UserError:

@@ -18,6 +18,8 @@ from mlm_tpu.readers.checks import check_corpus_once
 from mlm_tpu.readers.earlier_listing import list_source_as_first_released
 from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.readers.hooks import Hook
+from mlm_tpu.readers.hub import Hub
+from mlm_tpu.readers.hub_files import HUB_PREFIX
 from mlm_tpu.readers.outputs import Outputs
 from mlm_tpu.readers.sources import shorten
 
@@ -27,6 +29,7 @@ class RunData:
     sources: DataSources
     collate_hook: Hook | None = None
     fingerprints: dict[str, str] = field(default_factory=dict)
+    revisions: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -37,16 +40,26 @@ class RunData:
             console.warn(warning)
 
 
-def find_run_data(config: Config, stored: dict[str, str], hosts: int = 1) -> RunData:
-    """`stored` has the fingerprints of the run that is resumed, and is empty for a new one."""
+def find_run_data(
+    config: Config, stored: dict[str, str], hosts: int = 1, revisions: dict[str, str] | None = None
+) -> RunData:
+    """`stored` has the fingerprints of the run that is resumed, and is empty for a new one.
+
+    `revisions` has the commits of Hub data sets that are settled already. Any other is pinned here.
+    """
     output_dir = storage.locate(config.output_dir)
     cache = choose_cache(config.data.cache_dir, output_dir, hosts)
     outputs = find_outputs(output_dir, cache)
+    hub = Hub(cache, revisions)
     data = RunData(DataSources({}, cache))
     for split in SPLITS:
         if config.data.sources(split):
-            found = _find_split_of_run(config.data, split, outputs, cache, stored)
+            found = _find_split_of_run(config.data, split, outputs, cache, hub, stored)
             _add_split(data, split, found, stored)
+    data.revisions = hub.revisions
+    for name, commit in hub.revisions.items():
+        if not name.endswith(f"@{commit}"):
+            data.notes.append(f"{HUB_PREFIX}{name} is read at commit {commit}.")
 
     if config.objective.collate:
         hook = Hook("objective.collate", config.objective.collate)
@@ -58,19 +71,30 @@ def find_run_data(config: Config, stored: dict[str, str], hosts: int = 1) -> Run
     return data
 
 
+def pin_revisions(config: Config, revisions: dict[str, str]) -> dict[str, str]:
+    """The commit of each Hub data set that the config names: the one in `revisions`, or else its latest."""
+    hub = Hub(Cache.at(None), revisions)
+    for split in SPLITS:
+        for source in config.data.sources(split):
+            for path in source.paths:
+                if path.startswith(HUB_PREFIX):
+                    hub.pin(path, source.revision, f"data.{split}")
+    return hub.revisions
+
+
 def _find_split_of_run(
-    settings: DataConfig, split: str, outputs: Outputs, cache: Cache, stored: dict[str, str]
+    settings: DataConfig, split: str, outputs: Outputs, cache: Cache, hub: Hub, stored: dict[str, str]
 ) -> FoundSplit:
     if split not in stored:
-        return find_split(settings, split, outputs)
+        return find_split(settings, split, outputs, hub=hub)
     found = None
     with suppress(UserError):  # It is raised again below, unless the run began with other files.
-        found = find_split(settings, split, outputs)
+        found = find_split(settings, split, outputs, hub=hub)
     if found and fingerprint(found.corpora, cache) == stored[split]:
         return found
-    earlier = _find_split_as_first_released(settings, split, outputs, cache, stored)
+    earlier = _find_split_as_first_released(settings, split, outputs, cache, hub, stored)
     if earlier is None:
-        return found or find_split(settings, split, outputs)
+        return found or find_split(settings, split, outputs, hub=hub)
 
     files = _files(earlier)
     kept = set(files).difference(_files(found) if found else [])
@@ -81,11 +105,11 @@ def _find_split_of_run(
 
 
 def _find_split_as_first_released(
-    settings: DataConfig, split: str, outputs: Outputs, cache: Cache, stored: dict[str, str]
+    settings: DataConfig, split: str, outputs: Outputs, cache: Cache, hub: Hub, stored: dict[str, str]
 ) -> FoundSplit | None:
     """The split as the first release found it, if that gives the stored fingerprint."""
     try:
-        found = find_split(settings, split, outputs, list_files=list_source_as_first_released)
+        found = find_split(settings, split, outputs, list_files=list_source_as_first_released, hub=hub)
     except UserError:
         return None
     hooks = _transforms(found)

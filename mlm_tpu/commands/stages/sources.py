@@ -7,6 +7,7 @@ from mlm_tpu import console, storage
 from mlm_tpu.cache import Cache
 from mlm_tpu.config.sources import DataConfig, Source
 from mlm_tpu.readers.corpus import Corpus
+from mlm_tpu.readers.hub import Hub
 from mlm_tpu.readers.outputs import Outputs
 from mlm_tpu.readers.sources import Listing, list_source
 
@@ -37,16 +38,18 @@ def find_split(
     split: str,
     outputs: Outputs,
     key: str | None = None,
-    list_files: Callable[[Source, str, Outputs], Listing] = list_source,
+    list_files: Callable[[Source, str, Outputs, Hub], Listing] = list_source,
+    hub: Hub | None = None,
 ) -> FoundSplit:
-    """`key` is what errors call the setting."""
+    """`key` is what errors call the setting. `hub` has the commits of a run."""
     key = key or f"data.{split}"
+    hub = hub or Hub(Cache.at(None))
     found = FoundSplit([])
     for number, source in enumerate(settings.sources(split), 1):
         name = source.name or source.paths[0].rstrip("/").rpartition("/")[2]
         if any(name == other.name for other in found.corpora):
             name = f"{name} ({number})"
-        listing = list_files(source, key, outputs)
+        listing = list_files(source, key, outputs, hub)
         found.corpora.append(Corpus(key, listing.files, settings.options(source, split), name))
         found.notes.extend(listing.notes)
         found.warnings.extend(listing.warnings)
