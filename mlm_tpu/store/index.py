@@ -1,7 +1,7 @@
 """Reading a store's index: which blocks each source has, and which of their records are in which split.
 
-stores/KEY/store.json           the counts, the files, and the extents of the block tables; written last
-stores/KEY/tables-NNNNN.bin     for each source and split, a block table and a length histogram
+stores/KEY/store.json           the counts, the parts, and the extents of the tables; written last
+stores/KEY/tables-NNNNN.bin     a block table for each source and split, and the file table
 stores/KEY/entries-NNNNN.bin    for each block, its length histogram and its excluded records
 stores/KEY/held-out-NNNNN.bin   blocks with copies of the held-out records
 """
@@ -10,6 +10,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from mlm_tpu.cache import digest
 from mlm_tpu.errors import require_format
 from mlm_tpu.prefetch import map_ahead
 from mlm_tpu.storage import Location
-from mlm_tpu.store.arrays import Hashes, Ints, pack_arrays, unpack_arrays
+from mlm_tpu.store.arrays import Hashes, Ints, NamedArrays, pack_arrays, unpack_arrays
 from mlm_tpu.store.blocks import TEXT, decode_block
 from mlm_tpu.store.extents import Extent
 from mlm_tpu.store.files import StoreFiles
@@ -28,24 +29,49 @@ from mlm_tpu.store.parts import ShardSummary
 from mlm_tpu.store.records import Records
 from mlm_tpu.store.token_store import FORMAT, StoredSource, TokenStore
 
-MANIFEST = "store.json"
-Manifest = dict[str, Any]
+STORE_FILE = "store.json"
+Description = dict[str, Any]
 
-_READS_AHEAD = 4
 _ENTRIES_PER_READ = 1024
+# Extents that are streamed are read in batches, so that a bucket's latency is paid once for many small ones.
+_BATCH_BYTES = 4 << 20
+_BATCH_EXTENTS = 32
+_BATCHES_AHEAD = 3
 
 
 class ExtentTable(NamedTuple):
     """Extents as columns, since a store may have millions."""
 
-    files: NDArray[np.uint32]  # [extents]: places in the manifest's "files"
+    files: NDArray[np.uint32]  # [extents]: places in the file table's names
     offsets: NDArray[np.uint64]  # [extents]
     sizes: NDArray[np.uint32]  # [extents]
     checksums: Hashes  # [extents]
 
-    def extents(self, rows: Ints, file_names: Sequence[str]) -> list[Extent]:
-        columns = (column[rows].tolist() for column in self)
-        return [Extent(file_names[file], *rest) for file, *rest in zip(*columns, strict=True)]
+    def extents(self, rows: Ints, file_names: NDArray[np.bytes_]) -> list[Extent]:
+        files, *other_columns = (column[rows].tolist() for column in self)
+        return list(map(Extent, [file_names[file].decode() for file in files], *other_columns))
+
+    def to_arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
+        return {f"{prefix}.{name}": column for name, column in self._asdict().items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: NamedArrays, prefix: str) -> "ExtentTable":
+        return cls(*(arrays[f"{prefix}.{name}"] for name in cls._fields))
+
+
+class FileTable(NamedTuple):
+    """The files that a store reads."""
+
+    names: NDArray[np.bytes_]  # [files]: from the cache's folder
+    summaries: ExtentTable  # of the shards, in file order
+
+    def encode(self) -> bytes:
+        return pack_arrays({"names": self.names} | self.summaries.to_arrays("summaries"))
+
+    @classmethod
+    def decode(cls, data: bytes) -> "FileTable":
+        arrays = unpack_arrays(data)
+        return cls(arrays["names"], ExtentTable.from_arrays(arrays, "summaries"))
 
 
 class BlockTable(NamedTuple):
@@ -57,19 +83,18 @@ class BlockTable(NamedTuple):
     histogram: LengthHistogram  # of all the records that are not excluded
 
     def encode(self) -> bytes:
-        arrays = {f"blocks.{name}": column for name, column in self.blocks._asdict().items()}
-        arrays |= {f"entries.{name}": column for name, column in self.entries._asdict().items()}
+        arrays = self.blocks.to_arrays("blocks") | self.entries.to_arrays("entries")
         arrays["has_exclusions"] = self.has_exclusions
         arrays["lengths"] = self.histogram.lengths
         arrays["counts"] = self.histogram.counts
         return pack_arrays(arrays)
 
     @classmethod
-    def decode(cls, data: memoryview) -> "BlockTable":
+    def decode(cls, data: bytes) -> "BlockTable":
         arrays = unpack_arrays(data)
         return cls(
-            blocks=ExtentTable(*(arrays[f"blocks.{name}"] for name in ExtentTable._fields)),
-            entries=ExtentTable(*(arrays[f"entries.{name}"] for name in ExtentTable._fields)),
+            blocks=ExtentTable.from_arrays(arrays, "blocks"),
+            entries=ExtentTable.from_arrays(arrays, "entries"),
             has_exclusions=arrays["has_exclusions"],
             histogram=LengthHistogram(arrays["lengths"], arrays["counts"]),
         )
@@ -107,7 +132,7 @@ class BlockEntry(NamedTuple):
 class IndexedSource:
     """A `StoredSource` that holds its block table, and reads all else when it is asked for."""
 
-    def __init__(self, table: BlockTable, file_names: Sequence[str], files: StoreFiles) -> None:
+    def __init__(self, table: BlockTable, file_names: NDArray[np.bytes_], files: StoreFiles) -> None:
         self.blocks = len(table.has_exclusions)
         self.histogram = table.histogram
         self._table = table
@@ -142,40 +167,45 @@ class IndexedSource:
         return records.select(~is_excluded)
 
 
-def encode_manifest(manifest: Manifest) -> bytes:
-    return json.dumps(manifest | {"checksum": digest(manifest)}).encode()
+def encode_description(description: Description) -> bytes:
+    return json.dumps(description | {"checksum": digest(description)}, sort_keys=True).encode()
 
 
-def read_manifest(folder: Location) -> Manifest:
+def read_description(folder: Location) -> Description:
     """The contents of a store's `store.json`. A ValueError says how it is damaged."""
-    manifest = json.loads((folder / MANIFEST).read_bytes())
-    if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+    description = json.loads((folder / STORE_FILE).read_bytes())
+    if not isinstance(description, dict) or not isinstance(description.get("format"), int):
         raise ValueError("it has no format")
-    require_format(manifest["format"], [FORMAT], folder)
-    checksum = manifest.pop("checksum", None)
-    if checksum != digest(manifest):
+    if description["format"] > FORMAT:  # Its checksum may be of another kind.
+        require_format(description["format"], [FORMAT], folder)
+    checksum = description.pop("checksum", None)
+    if checksum != digest(description):
         raise ValueError("its checksum is wrong")
-    if manifest["key"] != folder.name:
+    if description["key"] != folder.name:
         raise ValueError("it is another store's")
-    return manifest
+    return description
 
 
-def open_store(folder: Location, manifest: Manifest, files: StoreFiles) -> TokenStore:
-    table_extents = [Extent(*source[split]) for source in manifest["sources"] for split in ("kept", "held_out")]
-    tables = [BlockTable.decode(data) for data in files.read(table_extents, keep=False)]
-    sources: list[StoredSource] = [IndexedSource(table, manifest["files"], files) for table in tables]
+def open_store(folder: Location, description: Description, files: StoreFiles) -> TokenStore:
+    extents = [Extent(*description["files"])]
+    extents += [Extent(*source[split]) for source in description["sources"] for split in ("kept", "held_out")]
+    # Copies, since a mapped file could be overwritten long after its checksum was checked.
+    file_data, *block_data = map(bytes, files.read(extents, keep=False))
+    file_table = FileTable.decode(file_data)
+    sources: list[StoredSource] = [
+        IndexedSource(BlockTable.decode(data), file_table.names, files) for data in block_data
+    ]
     held_out = sources[1::2]
-    summaries = [Extent(*summary) for summary in manifest["summaries"]]
     return TokenStore(
         folders=[folder],
-        counts=Counter(manifest["counts"]),
-        notes=manifest["notes"],
-        tokens=manifest["tokens"],
+        counts=Counter(description["counts"]),
+        notes=description["notes"],
+        tokens=description["tokens"],
         kept=sources[::2],
         held_out=held_out if any(source.blocks for source in held_out) else None,
-        withheld=manifest["withheld"],
-        duplicates=manifest["duplicates"],
-        read_hashes=lambda: (summary.hashes for summary in read_summaries(summaries, files)),
+        withheld=description["withheld"],
+        duplicates=description["duplicates"],
+        read_hashes=partial(_read_hashes, file_table, files),
     )
 
 
@@ -185,9 +215,24 @@ def read_summaries(extents: Sequence[Extent], files: StoreFiles) -> Iterator[Sha
 
 def read_each_once(extents: Sequence[Extent], files: StoreFiles) -> Iterator[memoryview]:
     """The bytes of each extent in turn. Only a few are in memory at a time."""
+    read = partial(files.read, keep=False)
+    with closing(map_ahead(read, _batches(extents), workers=_BATCHES_AHEAD, ahead=_BATCHES_AHEAD)) as batches:
+        for batch in batches:
+            yield from batch
 
-    def read(extent: Extent) -> memoryview:
-        return files.read([extent], keep=False)[0]
 
-    with closing(map_ahead(read, extents, workers=_READS_AHEAD, ahead=_READS_AHEAD)) as contents:
-        yield from contents
+def _batches(extents: Sequence[Extent]) -> Iterator[list[Extent]]:
+    batch: list[Extent] = []
+    for extent in extents:
+        batch.append(extent)
+        if len(batch) == _BATCH_EXTENTS or sum(member.size for member in batch) >= _BATCH_BYTES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _read_hashes(table: FileTable, files: StoreFiles) -> Iterator[Hashes]:
+    shards = np.arange(len(table.summaries.files))
+    for summary in read_summaries(table.summaries.extents(shards, table.names), files):
+        yield summary.hashes

@@ -21,7 +21,7 @@ from mlm_tpu.store.blocks import MAX_BLOCK_BYTES, MAX_BLOCK_RECORDS, TEXT, Field
 from mlm_tpu.store.extents import Extent
 from mlm_tpu.store.files import StoreFiles
 from mlm_tpu.store.histograms import LengthHistogram
-from mlm_tpu.store.index import BlockEntry, BlockTable, ExtentTable
+from mlm_tpu.store.index import BlockEntry, BlockTable, ExtentTable, FileTable
 from mlm_tpu.store.parts import Part, Shard, ShardSummary
 from mlm_tpu.store.splits import Splits, split_records
 from mlm_tpu.store.token_store import FORMAT
@@ -60,13 +60,13 @@ def write_index(
         summaries = [_read_summaries(source, files, bar) for source in sources]
         with split_records(summaries, records, scratch, bar, share=holdout, deduplicate=deduplicate) as splits:
             described_sources = [writer.add_source(source, splits, bar) for source in sources]
-    writer.flush()
+    file_table = writer.finish(shards)
 
     parts = [part for source in sources for part in source.parts]
     counts = Counter[str]()
     for part in parts:
         counts.update(part.counts)
-    manifest = {
+    description = {
         "format": FORMAT,
         "key": folder.name,
         "sources": described_sources,
@@ -76,10 +76,9 @@ def write_index(
         "counts": counts,
         "notes": list(dict.fromkeys(note for part in parts for note in part.notes)),
         "parts": list(dict.fromkeys(part.folder for part in parts)),
-        "files": list(writer.file_numbers),
-        "summaries": [shard.summary for shard in shards],
+        "files": file_table,
     }
-    storage.write_bytes(folder / index.MANIFEST, index.encode_manifest(manifest))
+    storage.write_bytes(folder / index.STORE_FILE, index.encode_description(description))
 
 
 class _FileSeries:
@@ -114,7 +113,7 @@ class _FileSeries:
 
 class _ExtentTableBuilder:
     def __init__(self, file_numbers: dict[str, int]) -> None:
-        self._file_numbers = file_numbers
+        self._file_numbers = file_numbers  # by name; all the tables of a store share and extend it
         self._columns = [array(code) for code in "IQIQ"]  # the types of an ExtentTable's columns
 
     def append(self, extent: Extent) -> None:
@@ -162,15 +161,15 @@ class _IndexWriter:
     """Writes the binary files of a store, one source after the other."""
 
     def __init__(self, folder: Location, files: StoreFiles) -> None:
-        self.file_numbers: dict[str, int] = {}
+        self._file_numbers: dict[str, int] = {}
         self._files = files
         self._table_files = _FileSeries(folder, "tables")
         self._entry_files = _FileSeries(folder, "entries")
         self._held_out_files = _FileSeries(folder, "held-out")
 
     def add_source(self, source: SourceParts, splits: Splits, bar: console.ProgressBar) -> dict[str, Any]:
-        """Index the next source, and return what the manifest says of it."""
-        kept = _BlockTableBuilder(self._entry_files, self.file_numbers)
+        """Index the next source, and return what the description says of it."""
+        kept = _BlockTableBuilder(self._entry_files, self._file_numbers)
         held_out_rows: list[tuple[Extent, Ints]] = []
         for shard, summary in zip(source.shards, _read_summaries(source, self._files, bar), strict=True):
             is_excluded = splits.excluded.take(shard.records)
@@ -180,7 +179,7 @@ class _IndexWriter:
                 if is_evaluated[rows].any():
                     held_out_rows.append((block, np.flatnonzero(is_evaluated[rows])))
 
-        held_out = _BlockTableBuilder(self._entry_files, self.file_numbers)
+        held_out = _BlockTableBuilder(self._entry_files, self._file_numbers)
         for fields in _pack_into_blocks(_read_examples(held_out_rows, self._files)):
             lengths = fields[TEXT].lengths
             held_out.append(self._held_out_files.append(encode_block(fields)), lengths, np.zeros(len(lengths), bool))
@@ -191,9 +190,16 @@ class _IndexWriter:
             "held_out": self._table_files.append(held_out.build().encode()),
         }
 
-    def flush(self) -> None:
+    def finish(self, shards: Sequence[Shard]) -> Extent:
+        """Add the file table, write all that is pending, and return that table's extent."""
+        summaries = _ExtentTableBuilder(self._file_numbers)
+        for shard in shards:
+            summaries.append(shard.summary)
+        file_table = FileTable(np.array(list(self._file_numbers), np.bytes_), summaries.build())
+        extent = self._table_files.append(file_table.encode())
         for series in (self._table_files, self._entry_files, self._held_out_files):
             series.flush()
+        return extent
 
 
 def _progress_bar(title: str, records: int, steps: int) -> AbstractContextManager[console.ProgressBar]:
@@ -222,11 +228,13 @@ def _read_examples(rows_of_blocks: Sequence[tuple[Extent, Ints]], files: StoreFi
     contents = index.read_each_once([block for block, _ in rows_of_blocks], files)
     for (_, rows), data in zip(rows_of_blocks, contents, strict=True):
         fields = decode_block(data)
-        bounds = {name: np.append(0, np.cumsum(field.lengths, dtype=np.int64)) for name, field in fields.items()}
+        ends = {name: np.cumsum(field.lengths, dtype=np.int64) for name, field in fields.items()}
         for row in rows:
-            yield {
-                name: field.values[bounds[name][row] : bounds[name][row + 1]].copy() for name, field in fields.items()
-            }
+            example = {}
+            for name, field in fields.items():
+                end = ends[name][row]
+                example[name] = field.values[end - int(field.lengths[row]) : end].copy()
+            yield example
 
 
 def _pack_into_blocks(examples: Iterable[Example]) -> Iterator[dict[str, Field]]:

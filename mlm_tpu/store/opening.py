@@ -45,38 +45,39 @@ class StoreOpener:
 
     def write_share(self, host: int, hosts: int) -> None:
         """Tokenize the missing parts that fall to `host`, of `hosts` that build the store together."""
-        if self._read_manifest() is not None:
+        if self._read_description() is not None:
             return
         for builder in self._builders:
             builder.write_share(host, hosts)
 
     def open(self) -> TokenStore:
-        manifest = self._read_manifest() or self._build_once()
+        description = self._read_description() or self._build_once()
         files = StoreFiles(self._cache, self._rebuild, self._disk_limit_gb)
-        store = index.open_store(self._folder, manifest, files)
+        store = index.open_store(self._folder, description, files)
         for corpus in self._corpora:
             corpus.require_unchanged()
         return store
 
-    def _read_manifest(self) -> index.Manifest | None:
+    def _read_description(self) -> index.Description | None:
         """None if the store has to be built."""
         try:
-            return index.read_manifest(self._folder)
+            return index.read_description(self._folder)
         except FileNotFoundError:
             return None
         except (ValueError, RecursionError) as error:
             if self._cache.shared is None:
                 return None
             raise UserError(
-                f"{self._folder / index.MANIFEST} is damaged ({first_line(error)}).\nDelete it, and it is built again."
+                f"{self._folder / index.STORE_FILE} is damaged: {first_line(error)}.\n"
+                "Delete that file, and it is built again."
             ) from None
 
-    def _build_once(self) -> index.Manifest:
+    def _build_once(self) -> index.Description:
         with locked(self._local_folder):
             # Another process may have built it while this one waited.
-            return self._read_manifest() or self._build()
+            return self._read_description() or self._build()
 
-    def _build(self) -> index.Manifest:
+    def _build(self) -> index.Description:
         """The caller holds the lock."""
         for abandoned_draft in self._local_folder.glob(".*.draft"):
             storage.remove(abandoned_draft)
@@ -85,7 +86,7 @@ class StoreOpener:
         # A reader of its own, since the store's reader may be the one that waits for this.
         files = StoreFiles(self._cache, self._rebuild_part, self._disk_limit_gb)
         write_index(self._folder, sources, files, self._scratch, holdout=self._holdout, deduplicate=self._deduplicate)
-        return index.read_manifest(self._folder)
+        return index.read_description(self._folder)
 
     def _rebuild(self, file: str) -> None:
         if file.startswith("parts/"):

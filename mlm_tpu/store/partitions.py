@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from mlm_tpu.store.arrays import Ints, NamedArrays
 
-_BUFFERED_ROWS = 1 << 19
+_BUFFERED_ROWS = 1 << 20
 
 
 class PartitionedRows:

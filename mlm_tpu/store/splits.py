@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -152,18 +152,24 @@ class _HashRanges:
         return (hashes >> 32).astype(np.int64) * self.count >> 32
 
 
-def _connect(spill_folder: Path) -> "DuckDBPyConnection":
+@contextmanager
+def _connect(spill_folder: Path) -> Iterator["DuckDBPyConnection"]:
     import duckdb
 
-    return duckdb.connect(
-        config={
-            "memory_limit": _MEMORY_LIMIT,
-            "threads": 1,  # Each thread needs memory of its own.
-            "temp_directory": str(spill_folder),
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-        }
-    )
+    config: dict[str, Any] = {
+        "memory_limit": _MEMORY_LIMIT,
+        "threads": 1,  # Each thread needs memory of its own.
+        "temp_directory": str(spill_folder),
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+    }
+    try:
+        with duckdb.connect(config=config) as database:
+            yield database
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # DuckDB's form of a Ctrl-C
+            raise KeyboardInterrupt from None
+        raise
 
 
 def _choose_held_groups(database: "DuckDBPyConnection", ranges: _HashRanges, sources: int, share: float) -> None:

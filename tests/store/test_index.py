@@ -1,4 +1,6 @@
 import json
+import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,9 +9,11 @@ import pytest
 from mlm_tpu.cache import Cache
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.corpus import Corpus, content_hash
-from mlm_tpu.store import indexing, opening
+from mlm_tpu.store import index, indexing, opening
+from mlm_tpu.store.blocks import TEXT, Field, decode_block
 from mlm_tpu.store.files import StoreFiles
 from mlm_tpu.store.opening import StoreOpener
+from mlm_tpu.store.parts import Part, encode_shard
 from mlm_tpu.store.workers import Workers
 from tests.support import sentences, write_lines
 
@@ -85,6 +89,7 @@ def test_a_store_has_each_record_in_its_split_in_file_order(opener, tokenize, de
     monkeypatch.setattr(indexing, "_FILE_BYTES", 300)
     monkeypatch.setattr(indexing, "_HISTOGRAMS_PER_SUM", 2)
     monkeypatch.setattr(indexing, "MAX_BLOCK_RECORDS", 7)
+    monkeypatch.setattr(index, "_BATCH_EXTENTS", 3)
     store = opener(FILES, holdout=0.2, deduplicate=deduplicate).open()
 
     lines = [line for file in FILES for line in file]
@@ -104,7 +109,8 @@ def test_a_store_has_each_record_in_its_split_in_file_order(opener, tokenize, de
 
 
 @pytest.mark.parametrize("blocks", [[], [1], [2, 0], [1, 1, 1], [2, 1, 0]])
-def test_any_blocks_load_in_their_order_and_agree_with_their_histogram(opener, tokenize, blocks, reads):
+def test_any_blocks_load_in_their_order_and_agree_with_their_histogram(opener, tokenize, blocks, reads, monkeypatch):
+    monkeypatch.setattr(index, "_ENTRIES_PER_READ", 2)
     source = opener(FILES, deduplicate=True).open().kept[0]
     lines_of_blocks = [LINES[:40], LINES[40:70], LINES[70:]]
     expected = tokenize([line for block in blocks for line in lines_of_blocks[block]])
@@ -145,9 +151,9 @@ def test_other_splits_are_another_store_of_the_same_parts(opener):
     assert folders[0] == folders[1]
     assert len(set(folders)) == 3
 
-    manifests = [json.loads((folder / "store.json").read_text()) for folder in folders]
-    assert len(manifests[0]["parts"]) == len(FILES)
-    assert all(manifest["parts"] == manifests[0]["parts"] for manifest in manifests)
+    descriptions = [json.loads((folder / "store.json").read_text()) for folder in folders]
+    assert len(descriptions[0]["parts"]) == len(FILES)
+    assert all(description["parts"] == descriptions[0]["parts"] for description in descriptions)
 
 
 def test_a_complete_store_is_opened_with_one_read_and_without_its_parts(opener, reads, monkeypatch):
@@ -182,3 +188,83 @@ def test_a_file_that_changed_is_refused_though_its_store_is_complete(opener, tmp
     write_lines(tmp_path / "0-0.txt", ["other"])
     with pytest.raises(UserError, match="changed while the data was being prepared"):
         late.open()
+
+
+def overwrite(file, share):
+    """Change the byte that is this share of the way through a file."""
+    data = bytearray(file.read_bytes())
+    data[int(share * (len(data) - 1))] ^= 1
+    file.write_bytes(data)
+
+
+STORE_FILES = ["stores/*/store.json", "stores/*/tables-*", "stores/*/entries-*", "stores/*/held-out-*", "parts/*/*.bin"]
+
+
+@pytest.mark.parametrize("pattern", STORE_FILES)
+def test_overwritten_bytes_of_a_local_store_are_built_again(opener, tmp_path, pattern):
+    expected = everything_in(opener([LINES], holdout=0.1).open())
+    [file] = (tmp_path / "cache").glob(pattern)
+    original = file.read_bytes()
+    for share in (0, 0.3, 0.7, 1):
+        overwrite(file, share)
+        assert everything_in(opener([LINES], holdout=0.1).open()) == expected
+        assert file.read_bytes() == original
+
+
+@pytest.mark.parametrize("pattern", STORE_FILES)
+def test_overwritten_bytes_of_a_shared_store_are_refused_until_the_file_is_deleted(opener, tmp_path, pattern):
+    def read_on(host):
+        cache = Cache(root=tmp_path / host, shared=tmp_path / "shared")
+        return everything_in(opener([LINES], holdout=0.1, cache=cache).open())
+
+    expected = read_on("first")
+    [file] = (tmp_path / "shared").glob(pattern)
+    overwrite(file, 0.5)
+    with pytest.raises(UserError, match=f"{file} is damaged.*\nDelete"):
+        read_on("second")
+    file.unlink()
+    assert read_on("second") == expected
+
+
+def test_an_open_store_outlives_its_cache_and_an_overwritten_table(opener, tmp_path):
+    store = opener(FILES, holdout=0.1, deduplicate=True).open()
+    expected = everything_in(store)
+    [tables] = store.folders[0].glob("tables-*")
+    with tables.open("r+b") as file:
+        file.write(bytes(tables.stat().st_size))
+    shutil.rmtree(tmp_path / "cache")
+    assert everything_in(store) == expected
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"format": 2}', '{"format": 1}', "another store's"])
+def test_a_local_store_json_that_is_not_this_stores_is_built_again(opener, text):
+    file = opener([LINES]).open().folders[0] / "store.json"
+    original = file.read_text()
+    if text == "another store's":
+        text = (opener([LINES], holdout=0.5).open().folders[0] / "store.json").read_text()
+    file.write_text(text)
+    assert opener([LINES]).open().held_out is None
+    assert file.read_text() == original
+
+
+def test_a_later_format_is_refused(opener):
+    file = opener([LINES]).open().folders[0] / "store.json"
+    file.write_text('{"format": 3}')
+    with pytest.raises(UserError, match=r"has format 3.*\nUpgrade"):
+        opener([LINES]).open()
+
+
+def test_a_held_out_record_keeps_all_its_fields(tmp_path):
+    text = Field(np.arange(10, dtype=np.uint16), np.array([1, 2, 3, 4]))
+    labels = Field(np.array([0.5, 1.5, 2.5], np.float32), np.array([1, 0, 0, 2]))
+    hashes = np.array([9, 1, 8, 2], np.uint64)
+    data, shard = encode_shard("shard", [{TEXT: text, "labels": labels}], hashes, np.empty(0, np.uint64))
+    (tmp_path / "shard").write_bytes(data)
+    source = indexing.SourceParts("", [Part("", [shard], Counter(), [])])
+    files = StoreFiles(Cache(tmp_path), rebuild=None)
+    folder = tmp_path / "stores" / "key"
+    indexing.write_index(folder, [source], files, tmp_path / "scratch", holdout=0.5, deduplicate=False)
+
+    held_out = decode_block((folder / "held-out-00000.bin").read_bytes())
+    assert [array.tolist() for array in held_out[TEXT]] == [[1, 2, 6, 7, 8, 9], [2, 4]]
+    assert [array.tolist() for array in held_out["labels"]] == [[1.5, 2.5], [0, 2]]

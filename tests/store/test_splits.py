@@ -1,3 +1,5 @@
+import signal
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -123,4 +125,19 @@ def test_temporary_files_are_removed_and_those_of_a_killed_attempt_are_not_read(
     np.array([1], np.int64).tofile(abandoned)
 
     assert split([source_of("abc")], 0).train == [0, 1, 2]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_ctrl_c_during_a_query_is_an_interrupt_and_leaves_no_temporary_file(split, tmp_path, monkeypatch):
+    def endless_query(database):
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        database.execute("SELECT sum(hash(range)) FROM range(10_000_000_000)")
+
+    monkeypatch.setattr(splits, "_choose_evaluated", endless_query)
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            split([source_of("abc")], 0)
+    finally:
+        signal.signal(signal.SIGINT, previous_handler)
     assert list(tmp_path.iterdir()) == []

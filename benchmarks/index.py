@@ -1,0 +1,124 @@
+"""Opening the index of a token store that is far larger than this disk: the time and the memory."""
+
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from mlm_tpu import storage
+from mlm_tpu.cache import Cache
+from mlm_tpu.store import index
+from mlm_tpu.store.blocks import MAX_BLOCK_BYTES, MAX_BLOCK_RECORDS, TEXT, Field
+from mlm_tpu.store.extents import Extent
+from mlm_tpu.store.files import StoreFiles
+from mlm_tpu.store.histograms import LengthHistogram
+from mlm_tpu.store.index import BlockTable, ExtentTable, FileTable
+from mlm_tpu.store.indexing import SourceParts, write_index
+from mlm_tpu.store.parts import Part, encode_shard
+from mlm_tpu.store.token_store import TokenStore
+
+RECORDS = 2_000_000_000
+TOKENS = 1_000_000_000_000
+STORE = f"stores/{0:032x}"
+TOKEN_IDS = range(1000, 30_000)  # no special token of BERT's
+
+# Near those of English text
+BLOCKS_PER_SHARD = 8
+SHARDS_PER_PART = 4
+REAL_SHARDS = 8
+
+
+def write_simulated_store(cache_dir: Path, records: int = RECORDS, tokens: int = TOKENS) -> None:
+    """An index of about this size. Its tables point again and again at a few real shards, so every block loads."""
+    _write_real_store(cache_dir, mean_length=tokens / records)
+    description = index.read_description(cache_dir / STORE)
+    [source] = description["sources"]
+    files = _store_files(cache_dir)
+    [block_data, file_data] = files.read([Extent(*source["kept"]), Extent(*description["files"])])
+    blocks = BlockTable.decode(bytes(block_data))
+    file_table = FileTable.decode(bytes(file_data))
+
+    copies = max(round(records / blocks.histogram.records), 1)
+    all_blocks = BlockTable(
+        blocks=_repeat(blocks.blocks, copies),
+        entries=_repeat(blocks.entries, copies),
+        has_exclusions=np.tile(blocks.has_exclusions, copies),
+        histogram=LengthHistogram(blocks.histogram.lengths, blocks.histogram.counts * copies),
+    )
+    all_files = FileTable(np.tile(file_table.names, copies), _repeat(file_table.summaries, copies))
+    source["kept"] = _write(cache_dir, f"{STORE}/all-blocks.bin", all_blocks.encode())
+    description["files"] = _write(cache_dir, f"{STORE}/all-files.bin", all_files.encode())
+    description["parts"] *= copies * REAL_SHARDS // SHARDS_PER_PART
+    description["tokens"] *= copies
+    storage.write_bytes(cache_dir / STORE / index.STORE_FILE, index.encode_description(description))
+
+
+def open_simulated_store(cache_dir: Path) -> TokenStore:
+    folder = cache_dir / STORE
+    return index.open_store(folder, index.read_description(folder), _store_files(cache_dir))
+
+
+def _write_real_store(cache_dir: Path, mean_length: float) -> None:
+    rng = np.random.default_rng(0)
+    folder = f"parts/{0:032x}"
+    shards = []
+    for number in range(REAL_SHARDS):
+        blocks = [{TEXT: _random_text(rng, mean_length)} for _ in range(BLOCKS_PER_SHARD)]
+        hashes = rng.integers(2**64, size=sum(len(block[TEXT].lengths) for block in blocks), dtype=np.uint64)
+        file = f"{folder}/shard-{number:05}.bin"
+        data, shard = encode_shard(file, blocks, hashes, groups=np.empty(0, np.uint64))
+        storage.write_bytes(cache_dir / file, data)
+        shards.append(shard)
+    source = SourceParts("simulated", [Part(folder, shards, Counter(), [])])
+    files = _store_files(cache_dir)
+    write_index(cache_dir / STORE, [source], files, cache_dir / "scratch", holdout=0.001, deduplicate=False)
+
+
+def _random_text(rng: np.random.Generator, mean_length: float) -> Field:
+    """One full block. Its lengths are log-normal, like those of documents."""
+    lengths = np.ceil(rng.lognormal(np.log(mean_length) - 0.5, 1, MAX_BLOCK_RECORDS)).astype(np.int64)
+    fitting = np.searchsorted(np.cumsum(lengths), MAX_BLOCK_BYTES // 2, side="right")
+    lengths = lengths[: max(fitting, 1)]
+    return Field(rng.integers(TOKEN_IDS.start, TOKEN_IDS.stop, lengths.sum(), np.uint16), lengths)
+
+
+def _repeat(table: ExtentTable, copies: int) -> ExtentTable:
+    return ExtentTable(*(np.tile(column, copies) for column in table))
+
+
+def _write(cache_dir: Path, file: str, data: bytes) -> Extent:
+    storage.write_bytes(cache_dir / file, data)
+    return Extent.of(data, file)
+
+
+def _store_files(cache_dir: Path) -> StoreFiles:
+    return StoreFiles(Cache(cache_dir), rebuild=lambda _: None)
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def main(cache_dir: Path) -> None:
+    # In another process, so that the peak of this one is that of opening.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(write_simulated_store, cache_dir).result()
+
+    megabytes_before = peak_megabytes()
+    began = time.perf_counter()
+    [source] = open_simulated_store(cache_dir).kept
+    source.load(np.array([source.blocks - 1]))
+    seconds = time.perf_counter() - began
+    print(f"{source.histogram.records:,} records and {source.histogram.tokens:,} tokens in {source.blocks:,} blocks")
+    print(f"Opening the store and loading its last block: {seconds:.2f} s")
+    print(f"Peak memory: {peak_megabytes():.0f} MB, of which {megabytes_before:.0f} MB before opening")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
