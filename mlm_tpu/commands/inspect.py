@@ -21,7 +21,7 @@ _SAMPLES = 3
 _SAMPLE_LENGTH = 32
 
 
-def records(config: Config) -> Iterator[str]:
+def records(config: Config) -> Iterator[str | list[int]]:
     output_dir = storage.locate(config.output_dir)
     outputs = find_outputs(output_dir, choose_cache(config.data.cache_dir, output_dir))
     found = find_split(config.data, "train", outputs)
@@ -31,7 +31,7 @@ def records(config: Config) -> Iterator[str]:
         for warning in check_corpus(corpus, corpus.files[:_CHECKED_REMOTE_FILES] if is_remote else corpus.files):
             console.warn(warning)
     for corpus in found.corpora:
-        yield from corpus.records()
+        yield from corpus.texts_and_token_ids()
 
 
 def examples(config: Config, count: int) -> Iterator[str]:

@@ -1,23 +1,26 @@
 """The readers of Parquet, and of the Arrow files of a saved Hugging Face data set."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.parquet
 
 from mlm_tpu.errors import UserError, first_line
-from mlm_tpu.readers.columns import ColumnSelection, not_text_remedy, select_columns
-from mlm_tpu.readers.context import RawRecord, ReadContext
+from mlm_tpu.readers import context as limits
+from mlm_tpu.readers.columns import ColumnSelection, report_wrong_type, select_columns
+from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.input_file import InputFile
+from mlm_tpu.readers.records import RecordBatch, Records, TokenIds
 
 _SAMPLE_ROWS = 100
 _BATCH_ROWS = 1024
 _BUFFER_BYTES = 1 << 22
-
-# Reads a file from its start. The batches hold at least the named columns, and for None all columns.
-_BatchReader = Callable[[list[str] | None], Iterator[pa.RecordBatch]]
 
 
 class _Field(NamedTuple):
@@ -37,18 +40,68 @@ class _Field(NamedTuple):
         return column
 
 
-def read_parquet(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
-    return _read_table(partial(_parquet_batches, file), "Parquet", context)
+class _Columns(NamedTuple):
+    selection: ColumnSelection
+    fields: list[_Field]  # those of `selection.used_columns`
+    names_to_read: list[str] | None  # None for all
 
 
-def read_arrow(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
-    return _read_table(lambda names: _arrow_batches(file), "Arrow", context)
+def read_parquet(file: InputFile, context: ReadContext) -> Records:
+    with _explaining_damage("Parquet", context):
+        parquet, size = _open_parquet(file)
+        # All columns are decoded only for the sample.
+        columns = _choose_columns(parquet.iter_batches(_SAMPLE_ROWS, use_threads=False), "Parquet", context)
+        if columns is None:
+            return
+        first_rows = _first_rows(parquet)
+        starts = _positions(first_rows, size)
+        groups = [index for index, start in enumerate(starts[:-1]) if file.piece is None or start in file.piece]
+        if not groups:
+            return
+        rows_done = first_rows[groups[0]]
+        for batch in parquet.iter_batches(_BATCH_ROWS, groups, columns.names_to_read, use_threads=False):
+            context.position = size * (rows_done + len(batch)) // max(first_rows[-1], 1)
+            yield from _records(batch, rows_done + 1, columns, context)
+            rows_done += len(batch)
 
 
-def _parquet_batches(file: InputFile, names: list[str] | None) -> Iterator[pa.RecordBatch]:
-    parquet = pyarrow.parquet.ParquetFile(file.binary(), buffer_size=_BUFFER_BYTES, pre_buffer=False)
-    batch_rows = _BATCH_ROWS if names else _SAMPLE_ROWS  # All columns are decoded only for the sample.
-    return parquet.iter_batches(batch_rows, columns=names, use_threads=False)
+def row_group_starts(file: InputFile, context: ReadContext) -> list[int]:
+    """Where a Parquet file can be cut. A row group belongs to the piece in which it starts."""
+    with _explaining_damage("Parquet", context):
+        parquet, size = _open_parquet(file)
+        return [start for start in _positions(_first_rows(parquet), size) if start < size]
+
+
+def _open_parquet(file: InputFile) -> tuple[pyarrow.parquet.ParquetFile, int]:
+    """The file, and its size in bytes as it is stored."""
+    binary = file.binary()
+    binary.seek(0, io.SEEK_END)
+    size = file.stored_position()
+    return pyarrow.parquet.ParquetFile(binary, buffer_size=_BUFFER_BYTES, pre_buffer=False), size
+
+
+def _first_rows(parquet: pyarrow.parquet.ParquetFile) -> list[int]:
+    """[row groups + 1]: the number of rows before each row group, and in all."""
+    metadata = parquet.metadata
+    return list(accumulate((metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)), initial=0))
+
+
+def _positions(first_rows: list[int], size: int) -> list[int]:
+    """Each row's byte, as if all rows had one size. Unlike the offsets in a file's footer, these are in order."""
+    return [size * row // max(first_rows[-1], 1) for row in first_rows]
+
+
+def read_arrow(file: InputFile, context: ReadContext) -> Records:
+    with _explaining_damage("Arrow", context):
+        columns = _choose_columns(_arrow_batches(file), "Arrow", context)
+        if columns is None:
+            return
+        rows_done = 0
+        for batch in _arrow_batches(file):
+            context.position = file.stored_position()
+            for start in range(0, len(batch), _BATCH_ROWS):
+                yield from _records(batch.slice(start, _BATCH_ROWS), rows_done + start + 1, columns, context)
+            rows_done += len(batch)
 
 
 def _arrow_batches(file: InputFile) -> Iterator[pa.RecordBatch]:
@@ -63,29 +116,37 @@ def _arrow_batches(file: InputFile) -> Iterator[pa.RecordBatch]:
         yield batch
 
 
-def _read_table(read_batches: _BatchReader, format_name: str, context: ReadContext) -> Iterator[RawRecord]:
+@contextmanager
+def _explaining_damage(format_name: str, context: ReadContext) -> Iterator[None]:
     try:
-        non_empty_batches = (batch for batch in read_batches(None) if len(batch))
-        first_batch = next(non_empty_batches, None)
-        if first_batch is None:
-            return
-        context.add_note(format_name)
-        names = first_batch.schema.names
-        sample_columns = [_to_strings(column[:_SAMPLE_ROWS]) for column in first_batch.columns]
-        sample_rows = list(zip(*sample_columns, strict=True))
-        nested = [field for column in first_batch.schema for field in _nested_fields(column.type, (column.name,))]
-        selection = select_columns(names, sample_rows, context, nested_names=[field.name for field in nested])
-
-        used_fields = [_field_at(index, names, nested) for index in selection.used_columns]
-        has_repeated_names = len(set(names)) < len(names)
-        batches = read_batches(None if has_repeated_names else [field.name for field in used_fields])
-        yield from _records(_rows(batches, used_fields), selection, context)
+        yield
     except MemoryError:  # Arrow's own is an ArrowException too.
         raise
     except pa.ArrowException as error:
         raise UserError(
             f"{context.file} is not a valid {format_name} file ({first_line(error)}).\nDownload or copy it again."
         ) from None
+
+
+def _choose_columns(batches: Iterator[pa.RecordBatch], format_name: str, context: ReadContext) -> _Columns | None:
+    """The columns to read, by the file's first rows. None if it has no row."""
+    sample = next((batch[:_SAMPLE_ROWS] for batch in batches if len(batch)), None)
+    if sample is None:
+        return None
+    context.add_note(format_name)
+    names = sample.schema.names
+    sample_rows = list(zip(*map(_to_strings, sample.columns), strict=True))
+    nested = [field for column in sample.schema for field in _nested_fields(column.type, (column.name,))]
+    selection = select_columns(
+        names,
+        sample_rows,
+        context,
+        nested_names=[field.name for field in nested],
+        count_ids=lambda index: _count_ids(_field_at(index, names, nested).take_from(sample)),
+    )
+    fields = [_field_at(index, names, nested) for index in selection.used_columns]
+    has_repeated_names = len(set(names)) < len(names)
+    return _Columns(selection, fields, None if has_repeated_names else [field.name for field in fields])
 
 
 def _nested_fields(data_type: pa.DataType, path: tuple[str, ...]) -> Iterator[_Field]:
@@ -105,22 +166,50 @@ def _field_at(index: int, names: list[str], nested: list[_Field]) -> _Field:
     return _Field((name,), occurrence=names[:index].count(name))
 
 
-def _rows(batches: Iterator[pa.RecordBatch], fields: list[_Field]) -> Iterator[tuple]:
-    """The cells of these fields, row by row."""
-    for batch in batches:
-        columns = [_to_strings(field.take_from(batch)) for field in fields]
-        yield from zip(*columns, strict=True)
+def _records(batch: pa.RecordBatch, first_row: int, columns: _Columns, context: ReadContext) -> Records:
+    selection = columns.selection
+    arrays = [field.take_from(batch) for field in columns.fields]
+    places = [f"row {number}" for number in range(first_row, first_row + len(batch))]
+    if context.detected.has_token_ids:
+        labels = [""] * len(batch) if selection.group_column is None else _to_strings(arrays[1])
+        yield from _token_id_records(arrays[0], places, labels, context)
+        return
 
-
-def _records(rows: Iterator[tuple], selection: ColumnSelection, context: ReadContext) -> Iterator[RawRecord]:
+    cells_by_column: list[list] = [_to_strings(array) for array in arrays]
+    texts = cells_by_column[0]
+    if len(arrays) == 1 and None not in texts and sum(map(len, texts)) <= limits.MAX_RECORD_CHARACTERS:
+        yield RecordBatch(list(map(str.strip, texts)), places, [None] * len(places))
+        return
     used_columns = selection.used_columns
-    for number, row in enumerate(rows, 1):
-        place = f"row {number}"
+    for place, row in zip(places, zip(*cells_by_column, strict=True), strict=True):
         if None in row:
-            context.report_bad_record(place, "the value is not text", not_text_remedy(context))
+            report_wrong_type(place, context)
         else:
-            cells = dict(zip(used_columns, row, strict=True))
-            yield from selection.records(cells, place)
+            yield from selection.records(dict(zip(used_columns, row, strict=True)), place)
+
+
+def _count_ids(column: pa.Array) -> int:
+    """The integers in a column of lists of them, but at least 1. 0 for a column of another type."""
+    is_list = isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    if not is_list or not pa.types.is_integer(column.type.value_type):
+        return 0
+    return max(len(column.flatten()), 1)
+
+
+def _token_id_records(
+    column: pa.Array, places: list[str], labels: Sequence[str | None], context: ReadContext
+) -> Records:
+    """A null is an empty record, and a list with a null in it a bad one."""
+    ids = column.flatten()
+    if not ids.null_count and None not in labels:
+        lengths = pyarrow.compute.list_value_length(column).fill_null(0)
+        records = TokenIds(ids.to_numpy().astype(np.int64), lengths.to_numpy().astype(np.int64))
+        yield RecordBatch(records, places, [label and label.strip() for label in labels])
+    elif len(column) == 1:
+        report_wrong_type(places[0], context)
+    else:
+        for half in (slice(len(column) // 2), slice(len(column) // 2, None)):
+            yield from _token_id_records(column[half], places[half], labels[half], context)
 
 
 def _to_strings(column: pa.Array) -> list[str | None]:

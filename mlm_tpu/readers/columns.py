@@ -1,7 +1,7 @@
 """Choosing the columns of a table that hold the records."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -31,6 +31,10 @@ USUAL_COLUMN_NAMES = {
     "sequence_alignment_aa_heavy",
     "sequence_alignment_aa_light",
 }
+TOKEN_ID_COLUMN = "input_ids"
+_USUAL_TOKEN_ID_NAMES = {TOKEN_ID_COLUMN, "token_ids", "tokens"}
+# What a tokenizer saves beside the ids
+_NEVER_TOKEN_IDS = {"attention_mask", "special_tokens_mask", "token_type_ids", "position_ids", "word_ids"}
 NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")  # also a date or a time
 MAX_LISTED_NAMES = 12  # in a message
 _MAX_SHOWN_NAME_LENGTH = 40
@@ -91,11 +95,13 @@ def select_columns(
     context: ReadContext,
     metadata: Mapping[str, object] | None = None,
     nested_names: Sequence[str] = (),
+    count_ids: Callable[[int], int] = lambda index: 0,
 ) -> ColumnSelection:
     """The columns that the options name, or else the one that clearly holds the records.
 
     `metadata` is what a line above the header says of the whole file. `nested_names`, such as "doc.text", are chosen
-    only by name, and their indices follow those of `names`.
+    only by name, and their indices follow those of `names`. `count_ids` gives the number of integers in a column's
+    first rows if it holds lists of them, and else 0.
     """
     options = context.options
     all_names = [*names, *nested_names]
@@ -103,13 +109,15 @@ def select_columns(
     for wanted in options.columns:
         text_columns += _find_columns(names, nested_names, wanted, "data.column", context)
     if not text_columns:
-        text_columns = [_detect_text_column(names, nested_names, sample, context)]
+        text_columns = [_detect_text_column(names, nested_names, sample, context, count_ids)]
     labels = [repr(all_names[index].strip() or index) for index in text_columns]
     context.add_note(f"the column {' and '.join(labels)}")
     context.detected.names = all_names
     context.detected.top_level_columns = len(names)
     context.detected.sample = sample
     context.detected.text_columns = text_columns
+    if len(text_columns) == 1 and _may_name_token_ids(all_names[text_columns[0]], options):
+        detect_token_ids(count_ids(text_columns[0]), context)
 
     group_name = options.group_column
     if group_name is None:
@@ -120,6 +128,34 @@ def select_columns(
     wanted = int(group_name) if group_name.isdecimal() else group_name
     group_columns = _find_columns(names, nested_names, wanted, "data.holdout_by", context)
     return ColumnSelection(text_columns, options.join, group_column=group_columns[0])
+
+
+def _may_name_token_ids(name: str, options: ReadingOptions) -> bool:
+    """Labels are lists of integers too. So a column must have a usual name, or be the one that the user chose."""
+    if options.columns:
+        return normalize_name(name) not in _NEVER_TOKEN_IDS
+    return is_usual_name(name) or normalize_name(name) in _USUAL_TOKEN_ID_NAMES
+
+
+def detect_token_ids(sampled_ids: int, context: ReadContext) -> None:
+    """Note that the file's records are token ids, if its first records are lists that hold `sampled_ids` integers."""
+    if not sampled_ids or not context.accepts_token_ids:
+        return
+    if context.options.transform:
+        raise UserError(
+            f"{context.file} holds token ids, but data.transform works on text.\n"
+            "Remove data.transform, or set data.column to a column of strings."
+        )
+    context.detected.has_token_ids = True
+    context.add_note("token ids")
+
+
+def report_wrong_type(place: Place, context: ReadContext) -> None:
+    """Report a value that is not what the file's records are."""
+    if context.detected.has_token_ids:
+        context.report_bad_record(place, "the value is not a list of token ids, as the other records are")
+    else:
+        context.report_bad_record(place, "the value is not text", _not_text_remedy(context))
 
 
 def _find_columns(
@@ -155,8 +191,14 @@ def _matching_columns(names: Sequence[str], wanted: str | int) -> list[int]:
     return [index for index, name in enumerate(names) if name_matches(name, wanted)]
 
 
-def _detect_text_column(names: list[str], nested_names: Sequence[str], sample: SampleRows, context: ReadContext) -> int:
-    """The only column with a usual name, or else the only one with long cells."""
+def _detect_text_column(
+    names: list[str],
+    nested_names: Sequence[str],
+    sample: SampleRows,
+    context: ReadContext,
+    count_ids: Callable[[int], int],
+) -> int:
+    """The only column with a usual name, or else that of token ids, or else the only one with long cells."""
     indices = range(len(names))
     columns = [[row[index] for row in sample if index < len(row)] for index in indices]
     text_sizes = [_text_size(cells) for cells in columns]
@@ -172,6 +214,12 @@ def _detect_text_column(names: list[str], nested_names: Sequence[str], sample: S
     candidates = [index for index in indices if is_usual_name(names[index])]
     # A usual name can mislead: "sequence" may be a running number.
     has_named_candidate = any(not holds_only_numbers(index) for index in candidates)
+    if not has_named_candidate and context.accepts_token_ids:
+        id_columns = [index for index in indices if normalize_name(names[index]) in _USUAL_TOKEN_ID_NAMES]
+        # A column with more characters than there are ids may be the text that they were made from.
+        id_columns = [index for index in id_columns if count_ids(index) > largest_size]
+        if len(id_columns) == 1:
+            return id_columns[0]
     if not has_named_candidate and any(text_sizes):
         candidates = [index for index in indices if may_have_long_cells(index)]
     if not candidates:
@@ -202,7 +250,7 @@ def describe_nested(nested_names: Sequence[str]) -> str:
     return f", with the nested fields {listed}" if listed else ""
 
 
-def not_text_remedy(context: ReadContext) -> str:
+def _not_text_remedy(context: ReadContext) -> str:
     """What to do about a value that is a list or an object."""
     detected = context.detected
     parents = tuple(f"{detected.names[index]}." for index in detected.text_columns)

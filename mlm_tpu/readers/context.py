@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
+from mlm_tpu.readers.byte_ranges import count_lines
 from mlm_tpu.storage import Location
 
 # The limits on one record. docs/data.md lists them.
@@ -28,7 +29,7 @@ Place = int | str  # of a record in its file: a line number, or words such as "r
 class RawRecord(NamedTuple):
     """A record as its file has it, before data.transform."""
 
-    text: str  # empty for an empty cell or FASTA entry
+    text: str  # empty for an empty cell or FASTA entry. Token ids are spelled as in "101 7592 102".
     place: Place
     label: str | None = None  # a FASTA id, or the cell that data.holdout_by names
 
@@ -44,6 +45,7 @@ class Detected:
     sample: Sequence[Sequence[str | None]] = ()  # its first rows, without nested fields
     text_columns: list[int] = field(default_factory=list)
     first_row_line: int | None = None  # where the first row of a CSV file ends, if no header was found
+    has_token_ids: bool = False  # in place of text
 
 
 @dataclass
@@ -55,12 +57,17 @@ class ReadContext:
     notes: list[str] = field(default_factory=list)  # what was detected, for the user to check
     file: Location | None = None  # the file that is being read
     detected: Detected = field(default_factory=Detected)  # in that file
+    accepts_token_ids: bool = False  # Otherwise a list of integers is a bad record, as any list is.
+    first_byte: int = 0  # of the piece that is being read. Its lines are numbered from there.
+    position: int = 0  # how many of the file's bytes, as it is stored, lie behind the reader
 
     def where(self, place: Place) -> str:
         """The current file and a place in it, for a message."""
-        if isinstance(place, int):
-            return f"{self.file}, line {place}"
-        return f"{self.file}, {place}"
+        if not isinstance(place, int):
+            return f"{self.file}, {place}"
+        # This reads all that comes before the piece, so it waits until a message needs it.
+        earlier_lines = count_lines(self.file, self.first_byte) if self.file and self.first_byte else 0
+        return f"{self.file}, line {earlier_lines + place}"
 
     def add_note(self, note: str) -> None:
         if note not in self.notes and len(self.notes) < _MAX_NOTES:

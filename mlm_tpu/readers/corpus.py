@@ -7,15 +7,14 @@ from itertools import islice
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.errors import UserError
-from mlm_tpu.readers.context import RawRecord, ReadContext
+from mlm_tpu.readers.context import Detected, RawRecord, ReadContext
 from mlm_tpu.readers.demo import demo_file, read_demo
 from mlm_tpu.readers.formats import read_records
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.readers.input_file import open_input
+from mlm_tpu.readers.records import RecordBatch
 from mlm_tpu.readers.snapshots import Snapshot
 from mlm_tpu.storage import Location
-
-_RECORDS_PER_PROGRESS_UPDATE = 256
 
 
 class Corpus:
@@ -34,14 +33,24 @@ class Corpus:
         self.transform = Hook("data.transform", self.options.transform) if self.options.transform else None
 
     def records(self, bar: ProgressBar | None = None) -> Iterator[str]:
-        """The text of every record in file order, after data.transform. `bar` counts bytes."""
-        context = ReadContext(self.options)
+        """The text of every record in file order, after data.transform, for a tokenizer. `bar` counts bytes."""
+        for record in self.texts_and_token_ids(bar):
+            if not isinstance(record, str):
+                raise UserError(
+                    f"{self.key} holds token ids, but the tokenizer would have to be made from its text.\n"
+                    "Set tokenizer.source to the tokenizer that made the ids, or model.init_from to its model."
+                )
+            yield record
+
+    def texts_and_token_ids(self, bar: ProgressBar | None = None) -> Iterator[str | list[int]]:
+        """As `records`, but a record that was saved as token ids is a list of them."""
+        context = ReadContext(self.options, accepts_token_ids=True)
         is_empty = True
         for record in self.non_empty_records(self.files, context, bar):
             text = self.apply_transform(record, context)
             if text:
                 is_empty = False
-                yield text
+                yield list(map(int, text.split())) if context.detected.has_token_ids else text
         self.require_unchanged()
         if is_empty:
             raise self.empty_error(context.counts["skipped"], context.counts["empty"])
@@ -49,30 +58,45 @@ class Corpus:
     def raw_records(
         self, files: Sequence[Location], context: ReadContext, bar: ProgressBar | None = None
     ) -> Generator[RawRecord, None, None]:
-        """The records as the files have them, empty ones too. `context.file` is the file of the latest record.
-
-        At the end of each file, it is an error if the file has changed.
-        """
+        """The records as the files have them, empty ones too. `context.file` is the file of the latest record."""
         for path in files:
-            context.file = path
-            if path == demo_file():
-                yield from read_demo()
-                continue
-            snapshot = self.snapshots[path]
             bytes_before = bar.done if bar else 0
-            try:
-                with open_input(path, context) as file:
-                    for index, record in enumerate(read_records(path, file, context)):
-                        if bar and index % _RECORDS_PER_PROGRESS_UPDATE == 0:
-                            bar.done = bytes_before + file.bytes_read()
-                        context.check_record_size(len(record.text), record.place)
+            for item in self.read_file(path, context):
+                if bar:
+                    bar.done = bytes_before + context.position
+                if isinstance(item, RawRecord):
+                    yield item
+                    continue
+                for record in item.one_by_one():
+                    if record.text or not item.are_lines:
                         yield record
-            except (UserError, OSError):
-                snapshot.require_unchanged()  # A file that is being written looks damaged.
-                raise
-            snapshot.require_unchanged()
+                    else:
+                        context.counts["empty"] += 1
             if bar:
-                bar.done = bytes_before + snapshot.size
+                bar.done = bytes_before + self.snapshots[path].size
+
+    def read_file(
+        self, path: Location, context: ReadContext, piece: range | None = None
+    ) -> Generator[RawRecord | RecordBatch, None, None]:
+        """What its reader yields for a file, or for a piece of it. At the end, it is an error if it has changed."""
+        context.file = path
+        context.detected = Detected()
+        context.first_byte = 0
+        context.position = 0
+        if path == demo_file():
+            yield from read_demo()
+            return
+        snapshot = self.snapshots[path]
+        try:
+            with open_input(path, context, piece) as file:
+                for item in read_records(path, file, context):
+                    if isinstance(item, RawRecord):
+                        context.check_record_size(len(item.text), item.place)
+                    yield item
+        except (UserError, OSError):
+            snapshot.require_unchanged()  # A file that is being written looks damaged.
+            raise
+        snapshot.require_unchanged()
 
     def require_unchanged(self) -> None:
         """Refuse to go on if a file is no longer what it was when this corpus was made."""

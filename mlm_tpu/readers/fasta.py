@@ -3,15 +3,19 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from mlm_tpu.readers import context as limits
+from mlm_tpu.readers.byte_ranges import FASTA_BREAK
 from mlm_tpu.readers.context import RawRecord, ReadContext
-from mlm_tpu.readers.input_file import NOT_TEXT, InputFile
+from mlm_tpu.readers.input_file import NOT_TEXT, InputFile, LineBlock, NumberedLine
+from mlm_tpu.readers.records import RecordBatch, Records
 
 _COMMENT_PREFIXES = (";", "#", "!")
 # White space, GenBank's position numbers, and the end-of-file character of DOS
 _REMOVE_FORMATTING = str.maketrans("", "", " \t\r\n\x1a0123456789")
 _NOT_A_RESIDUE = re.compile(r"[^A-Za-z*.-]")
+_PLAIN_ENTRIES = re.compile(r"(?:>.*+\n[A-Z\n]*+)++")  # in which there is nothing to remove, count or report
 _COLOURED_TITLE = re.compile(r"\x1b\[[\d;]*m>")
 _SEQUENCE_LINE = re.compile(
     r"(?![A-Z][a-z]+\.?$)"  # not a capitalised word
@@ -27,7 +31,7 @@ _MIN_UNTITLED_SEQUENCE_LENGTH = 20  # A shorter line above the first title is ta
 class _Entry:
     """A title line, and the sequence lines read below it so far."""
 
-    title: str
+    title: str  # without its ">"
     line_number: int
     parts: list[str] = field(default_factory=list)
     characters: int = 0
@@ -44,16 +48,25 @@ def looks_like_fasta(head: str) -> bool:
     return False
 
 
-def read_fasta(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
+def read_fasta(file: InputFile, context: ReadContext) -> Records:
+    # A bad byte in a title or a comment does not spoil the sequence.
+    blocks = file.text_of_piece(FASTA_BREAK).line_blocks(keep_undecodable=True)
     entry: _Entry | None = None
     is_skipping = False  # from a bad line to the next title
-    # A bad byte in a title or a comment does not spoil the sequence.
-    for number, raw_line in file.lines(keep_undecodable=True):
+    for item in _lines_and_plain_entries(blocks):
+        if isinstance(item, RecordBatch):
+            if entry and not is_skipping:
+                yield _to_record(entry, context)
+            entry = None  # The next line is a title.
+            context.counts.update(fasta_lower_case=0, fasta_gaps=0, fasta_stops=0)
+            yield item
+            continue
+        number, raw_line = item
         line = raw_line.strip()
         if line.startswith(">"):
             if entry and not is_skipping:
                 yield _to_record(entry, context)
-            entry = _Entry(line, number)
+            entry = _Entry(line.removeprefix(">"), number)
             is_skipping = False
         elif is_skipping or not line or line.startswith(_COMMENT_PREFIXES):
             continue
@@ -82,6 +95,24 @@ def read_fasta(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
         yield _to_record(entry, context)
 
 
+def _lines_and_plain_entries(blocks: Iterator[LineBlock]) -> Iterator[NumberedLine | RecordBatch]:
+    """The lines, except that the whole entries within a block come as a batch if all of them are plain."""
+    for block in blocks:
+        text = block.text
+        start = text.find("\n>") + 1
+        stop = text.rfind("\n>") + 1
+        if not _PLAIN_ENTRIES.fullmatch(text, start, stop):
+            yield from block.lines()
+            continue
+        yield from LineBlock(block.number, text[:start]).lines()
+        entries = [entry.partition("\n") for entry in text[start + 1 : stop - 1].split("\n>")]
+        line_counts = [len(line_break) + body.count("\n") + 1 for _, line_break, body in entries]
+        *numbers, next_number = accumulate(line_counts, initial=block.number + text.count("\n", 0, start))
+        sequences = [body.replace("\n", "") for _, _, body in entries]
+        yield RecordBatch(sequences, numbers, [_sequence_id(title) for title, _, _ in entries])
+        yield from LineBlock(next_number, text[stop:]).lines()
+
+
 def _report_invalid_residue(character: str, line_number: int, context: ReadContext) -> None:
     shown = "a byte that is not text" if character == NOT_TEXT else repr(character)
     context.report_bad_record(line_number, f"{shown} is not a residue")
@@ -100,5 +131,5 @@ def _to_record(entry: _Entry, context: ReadContext) -> RawRecord:
 
 
 def _sequence_id(title: str) -> str:
-    words = title.removeprefix(">").replace(NOT_TEXT, "\ufffd").split()
+    words = title.replace(NOT_TEXT, "\ufffd").split(maxsplit=1)
     return words[0] if words else ""

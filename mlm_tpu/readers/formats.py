@@ -1,22 +1,23 @@
 """Detecting a file's format, by its name or else its content, and calling that format's reader."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import PurePath
 
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.arrow import read_arrow, read_parquet
-from mlm_tpu.readers.context import Detected, RawRecord, ReadContext
+from mlm_tpu.readers.context import Detected, ReadContext
 from mlm_tpu.readers.csv_detection import looks_like_csv
 from mlm_tpu.readers.csv_files import read_csv, read_tsv
 from mlm_tpu.readers.fasta import looks_like_fasta, read_fasta
 from mlm_tpu.readers.input_file import COMPRESSION_SUFFIXES, InputFile
 from mlm_tpu.readers.json_files import looks_like_json_lines, read_json, read_json_lines
+from mlm_tpu.readers.records import Records
 from mlm_tpu.readers.text import read_text
 from mlm_tpu.storage import Location
 
-_READERS: dict[str, Callable[[InputFile, ReadContext], Iterator[RawRecord]]] = {
+_READERS: dict[str, Callable[[InputFile, ReadContext], Records]] = {
     "text": read_text,
     "csv": read_csv,
     "tsv": read_tsv,
@@ -67,10 +68,10 @@ def format_from_extension(path: Location | PurePath) -> str | None:
     return None
 
 
-def read_records(path: Location, file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
+def read_records(path: Location, file: InputFile, context: ReadContext) -> Records:
     """The records of `file`, which was opened from `path`."""
     options = context.options
-    format_name = options.format or _detect_format(path, file, options)
+    format_name = detect_format(path, file, options)
     context.detected = Detected(format_name, file.head_text)
     has_columns = format_name not in ("text", "fasta")
     if not has_columns:
@@ -90,7 +91,9 @@ def _describe_columnless(format_name: str, options: ReadingOptions) -> str:
     return description
 
 
-def _detect_format(path: Location, file: InputFile, options: ReadingOptions) -> str:
+def detect_format(path: Location, file: InputFile, options: ReadingOptions) -> str:
+    if options.format:
+        return options.format
     unsupported = _match_magic(file.head, _UNSUPPORTED_BY_MAGIC)
     if unsupported:
         raise UserError(f"{path} is {unsupported}.\nUnpack it, or save it as text, CSV, JSON Lines, Parquet or FASTA.")

@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import copy
 import gzip
 import io
 import lzma
@@ -9,14 +10,15 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from types import ModuleType
-from typing import IO
+from typing import IO, NamedTuple
 
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.readers import context as limits
+from mlm_tpu.readers.byte_ranges import RangeReader, align_to_breaks
 from mlm_tpu.readers.context import Place, ReadContext
 from mlm_tpu.readers.encoding import choose_encoding
 from mlm_tpu.storage import Location
@@ -48,12 +50,27 @@ _COMPRESSION_BY_MAGIC: dict[bytes, ModuleType] = {
 NumberedLine = tuple[int, str]  # counted from 1, and with its line ending
 
 
-class InputFile:
-    """An open file. Every method that reads it starts again from its beginning."""
+class LineBlock(NamedTuple):
+    """One or more whole lines."""
 
-    def __init__(self, raw: IO[bytes], context: ReadContext) -> None:
+    number: int  # of the first
+    text: str
+
+    def lines(self, newline: str | None = None) -> Iterator[NumberedLine]:
+        return enumerate(io.StringIO(self.text, newline).readlines() or [""], self.number)
+
+
+class InputFile:
+    """An open file. Every method that reads it starts again from its beginning.
+
+    `piece` is the range of bytes whose records are wanted, or None for all. A reader whose format can be cut heeds it.
+    """
+
+    def __init__(self, raw: IO[bytes], context: ReadContext, piece: range | None = None) -> None:
+        self.piece = piece
         self._raw = raw
         self._context = context
+        self._text_bytes: range | None = None
         self._compression = _detect_compression(raw.read(_MAGIC_BYTES))
         self.head = self.binary().read(HEAD_BYTES)
         self.encoding = choose_encoding(self.head, context.options.encoding)
@@ -65,7 +82,20 @@ class InputFile:
             )
         self.head_text = self.head.decode(self.encoding, "ignore").lstrip(_BOM)
 
-    def bytes_read(self) -> int:
+    @property
+    def is_compressed(self) -> bool:
+        return self._compression is not None
+
+    def text_of_piece(self, record_break: re.Pattern[bytes]) -> "InputFile":
+        """This file, with only the lines of the piece's records. The context numbers lines from the first of them."""
+        if self.piece is None:
+            return self
+        narrowed = copy.copy(self)
+        narrowed._text_bytes = align_to_breaks(self._raw, self.piece, record_break)
+        self._context.first_byte = narrowed._text_bytes.start
+        return narrowed
+
+    def stored_position(self) -> int:
         """The position in the file as it is stored, before decompression."""
         return self._raw.tell()
 
@@ -79,28 +109,64 @@ class InputFile:
     def lines(
         self, newline: str | None = None, *, keep_undecodable: bool = False, max_characters: int | None = None
     ) -> Iterator[NumberedLine]:
-        """The numbered lines. `newline` is as for `open`.
+        """The lines of `line_blocks`, one by one."""
+        blocks = self.line_blocks(newline, keep_undecodable=keep_undecodable, max_characters=max_characters)
+        return chain.from_iterable(block.lines(newline) for block in blocks)
+
+    def line_blocks(
+        self, newline: str | None = None, *, keep_undecodable: bool = False, max_characters: int | None = None
+    ) -> Iterator[LineBlock]:
+        """The text in blocks of whole lines. `newline` is as for `open`.
 
         A line with NOT_TEXT in it is reported as a bad record and left out, unless the caller asks to keep it.
         """
         max_characters = max_characters or limits.MAX_RECORD_CHARACTERS
         last_filled = 0
+        for block, line_count in self._unchecked_line_blocks(newline, max_characters):
+            text = block.text
+            may_pass_blank_limit = block.number + line_count - 1 - last_filled > limits.MAX_BLANK_LINES
+            if len(text) > max_characters or may_pass_blank_limit or NOT_TEXT in text or _BOM in text:
+                for number, line in block.lines(newline):
+                    self._check_line(number, line, last_filled, max_characters)
+                    if not line.isspace():
+                        last_filled = number
+                    if NOT_TEXT in line and not keep_undecodable:
+                        self.report_undecodable(number)
+                    else:
+                        # Files joined with `cat` have a byte-order mark on later lines too.
+                        yield LineBlock(number, line.lstrip(_BOM))
+                continue
+            if not text.isspace():
+                # The white space at the end starts on the last line that is not blank.
+                final_space = text[len(text.rstrip()) :]
+                last_filled = block.number + line_count - _count_lines(final_space)
+            yield block
+
+    def _check_line(self, number: int, line: str, last_filled: int, max_characters: int) -> None:
+        if len(line) > max_characters:
+            raise self._context.limit_error(max_characters, "characters", number)
+        if line.isspace() and number - last_filled > limits.MAX_BLANK_LINES:
+            raise UserError(
+                f"{self._context.where(last_filled + 1)}: more than {limits.MAX_BLANK_LINES:,} blank lines "
+                "follow one another.\nRemove them."
+            )
+
+    def _unchecked_line_blocks(self, newline: str | None, max_characters: int) -> Iterator[tuple[LineBlock, int]]:
+        """Each block, and its number of lines. From the first undecodable bytes on, a block is one line."""
+        lines_done = 0
+        self._has_met_undecodable = False
+        if self.encoding not in _ENCODINGS_OF_SURROGATES:
+            with suppress(UnicodeDecodeError), self._open_text("strict", newline) as stream:
+                while text := stream.read(_BLOCK_CHARACTERS):
+                    text += stream.readline(max_characters + 1)
+                    self._context.position = self.stored_position()
+                    line_count = _count_lines(text)
+                    yield LineBlock(lines_done + 1, text), line_count
+                    lines_done += line_count
+                return
         lines = self._decode(io.TextIOWrapper.readline, max_characters + 1, newline)
-        for number, line in enumerate(lines, 1):
-            if len(line) > max_characters:
-                raise self._context.limit_error(max_characters, "characters", number)
-            if not line.isspace():
-                last_filled = number
-            elif number - last_filled > limits.MAX_BLANK_LINES:
-                raise UserError(
-                    f"{self._context.where(last_filled + 1)}: more than {limits.MAX_BLANK_LINES:,} blank lines "
-                    "follow one another.\nRemove them."
-                )
-            if NOT_TEXT in line and not keep_undecodable:
-                self.report_undecodable(number)
-            else:
-                # Files joined with `cat` have a byte-order mark on later lines too.
-                yield number, line.lstrip(_BOM)
+        for number, line in islice(enumerate(lines, 1), lines_done, None):
+            yield LineBlock(number, line), 1
 
     def blocks(self) -> Iterator[str]:
         """The text in pieces of a bounded size, without its byte-order mark."""
@@ -138,6 +204,7 @@ class InputFile:
                         if bad_character and bad_character.search(piece):
                             self._has_met_undecodable = True
                             piece = bad_character.sub(NOT_TEXT, piece)
+                        self._context.position = self.stored_position()
                         yield piece
                         pieces_done += 1
                 return
@@ -147,7 +214,10 @@ class InputFile:
 
     @contextmanager
     def _open_text(self, errors: str, newline: str | None) -> Iterator[io.TextIOWrapper]:
-        text = io.TextIOWrapper(self.binary(), self.encoding, errors, newline)
+        binary = (
+            self.binary() if self._text_bytes is None else io.BufferedReader(RangeReader(self._raw, self._text_bytes))
+        )
+        text = io.TextIOWrapper(binary, self.encoding, errors, newline)
         try:
             yield text
         finally:
@@ -156,7 +226,7 @@ class InputFile:
 
 
 @contextmanager
-def open_input(path: Location, context: ReadContext) -> Iterator[InputFile]:
+def open_input(path: Location, context: ReadContext, piece: range | None = None) -> Iterator[InputFile]:
     """Open a file to read. A damaged archive is an error whatever data.on_error says: its loss cannot be counted."""
     try:
         with path.open("rb") as raw:
@@ -164,7 +234,7 @@ def open_input(path: Location, context: ReadContext) -> Iterator[InputFile]:
             if is_named_as_archive and len(raw.read(_MAGIC_BYTES)) < _MAGIC_BYTES:
                 raise EOFError("it is too small to be an archive")
             raw.seek(0)
-            yield InputFile(raw, context)
+            yield InputFile(raw, context, piece)
     except MemoryError:
         raise UserError(
             f"{path} has a record that does not fit in memory.\nSplit it into several, or use a host with more memory."
@@ -177,6 +247,14 @@ def open_input(path: Location, context: ReadContext) -> Iterator[InputFile]:
         if is_system_error:
             raise
         raise UserError(f"{path} is cut short or damaged ({first_line(error)}).\nDownload or copy it again.") from None
+
+
+def _count_lines(text: str) -> int:
+    """The last line needs no line ending, so an empty text is one line."""
+    endings = text.count("\n")
+    if "\r" in text:
+        endings += text.count("\r") - text.count("\r\n")
+    return endings if text.endswith(("\n", "\r")) else endings + 1
 
 
 def _detect_compression(magic: bytes) -> ModuleType | None:

@@ -13,12 +13,15 @@ import ijson
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.readers import context as limits
 from mlm_tpu.readers import json_limits
+from mlm_tpu.readers.byte_ranges import LINE_BREAK
 from mlm_tpu.readers.columns import (
     MAX_LISTED_NAMES,
+    TOKEN_ID_COLUMN,
     USUAL_COLUMN_NAMES,
     configured_names,
+    detect_token_ids,
     name_matches,
-    not_text_remedy,
+    report_wrong_type,
     select_columns,
 )
 from mlm_tpu.readers.context import Place, RawRecord, ReadContext
@@ -28,15 +31,17 @@ _SAMPLE_ITEMS = 100
 _SAMPLE_CHARACTERS = 1 << 26
 _MAX_NESTED_FIELDS = 100_000  # that are offered to data.column
 _MISSING = object()
+_INTEGERS = re.compile(r"-?[0-9]{1,18}+(?: -?[0-9]{1,18}+)*+")  # that fit in 64 bits
 _decode_line = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None).decode
 
 # ijson's prefixes for the values at the top level, and for the items of a list at the top level
 _TOP_LEVEL = ""
 _TOP_LEVEL_ITEMS = "item"
-# A value's kind is the name of its first ijson event, except that a list of objects has a kind of its own.
+# A value's kind is the name of its first ijson event, except that lists of objects or of lists have their own.
 _LIST = "start_array"
 _OBJECT = "start_map"
 _LIST_OF_OBJECTS = "list_of_objects"
+_LIST_OF_LISTS = "list_of_lists"
 
 _DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
@@ -67,7 +72,18 @@ def looks_like_json_lines(head: str) -> bool:
 
 def read_json_lines(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
     context.add_note("JSON")
-    return _records(_parse_lines(file, context), context)
+    if file.piece is None:
+        items = _parse_lines(file, context)
+        first_items = _take_sample(items)
+        return _records(chain(first_items, items), first_items, context)
+    # Every piece goes by the file's first values, but counts only its own lines.
+    counts = context.counts
+    context.counts = Counter()
+    try:
+        first_items = _take_sample(_parse_lines(file, context))
+    finally:
+        context.counts = counts
+    return _records(_parse_lines(file.text_of_piece(LINE_BREAK), context), first_items, context)
 
 
 def read_json(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
@@ -88,7 +104,8 @@ def read_json(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
             record_depth = 2
         values = ijson.items(_Utf8Reader(file, record_depth, context), prefix, multiple_values=True)
         items = ((f"item {number}", value) for number, value in enumerate(values, 1))
-        yield from _records(items, context)
+        first_items = _take_sample(items)
+        yield from _records(chain(first_items, items), first_items, context)
     except InvalidOperation:
         raise UserError(f"{context.file} has a number whose exponent is out of range.\nPut it in quotes.") from None
     except (ijson.JSONError, UnicodeDecodeError) as error:
@@ -110,7 +127,7 @@ def _prefix_of_items(key: str) -> str:
 
 def _parse_lines(file: InputFile, context: ReadContext) -> _Items:
     for number, line in file.lines():
-        if not line.strip():
+        if not line or line.isspace():
             context.counts["empty"] += 1
             continue
         if len(line) > limits.MAX_JSON_VALUES:
@@ -157,12 +174,14 @@ class _ObjectSummary:
         """`depth` counts the brackets that are open after the event."""
         if event == _OBJECT and depth == 3 and self.is_list(key):
             self.kinds[key] = _LIST_OF_OBJECTS
+        elif event == _LIST and depth == 3 and self.kinds.get(key) == _LIST:
+            self.kinds[key] = _LIST_OF_LISTS
         else:
             self.kinds.setdefault(key, event)
             self.text_sizes[key] += len(value) if event == "string" else 0
 
     def is_list(self, key: str) -> bool:
-        return self.kinds.get(key) in (_LIST, _LIST_OF_OBJECTS)
+        return self.kinds.get(key) in (_LIST, _LIST_OF_OBJECTS, _LIST_OF_LISTS)
 
     def largest_key(self) -> str:
         return max(self.text_sizes, key=self.text_sizes.__getitem__, default="")
@@ -220,6 +239,9 @@ def _choose_records_key(summary: _ObjectSummary, context: ReadContext) -> str:
     named_objects = [key for key in objects if any(name_matches(key, parent) for parent in parents)]
     if named_objects and not is_clear_choice:
         return named_objects[0]
+    may_choose_ids = context.accepts_token_ids and not configured and not any(summary.text_sizes.values())
+    if may_choose_ids and summary.kinds.get(TOKEN_ID_COLUMN) == _LIST_OF_LISTS:
+        return TOKEN_ID_COLUMN
     if len(keys) > 1 and not is_clear_choice:
         raise UserError(
             f"{context.file} is one object, with the keys {', '.join(keys[:MAX_LISTED_NAMES])}.\n"
@@ -228,16 +250,15 @@ def _choose_records_key(summary: _ObjectSummary, context: ReadContext) -> str:
     return largest
 
 
-def _records(items: _Items, context: ReadContext) -> Iterator[RawRecord]:
-    """The records of JSON values. The first values decide whether all must be objects or strings."""
-    first_items = _take_sample(items)
-    sample_objects = [value for _, value in first_items if isinstance(value, dict)]
-    all_items = chain(first_items, items)
+def _records(items: _Items, first_items: list[tuple[Place, Any]], context: ReadContext) -> Iterator[RawRecord]:
+    """The records of JSON values. The file's first values decide whether all must be objects or strings."""
+    sample = [value for _, value in first_items]
+    sample_objects = [value for value in sample if isinstance(value, dict)]
     has_keys = any(sample_objects)
     if has_keys:
-        yield from _records_of_objects(all_items, sample_objects, context)
-    else:
-        yield from _records_of_strings(all_items, context)
+        return _records_of_objects(items, sample_objects, context)
+    detect_token_ids(_count_ids(sample), context)
+    return _records_of_strings(items, context)
 
 
 def _take_sample(items: _Items) -> list[tuple[Place, Any]]:
@@ -284,15 +305,26 @@ def _records_of_objects(items: _Items, sample: list[dict[str, Any]], context: Re
         context.check_limit(len(names), limits.MAX_COLUMNS, "columns", "its first objects")
     sample_rows = [[_to_cell(value.get(name)) for name in names] for value in sample]
     nested = _nested_paths(sample)
-    selection = select_columns(names, sample_rows, context, nested_names=[".".join(path) for path in nested])
     paths = [(name,) for name in names] + nested
+    selection = select_columns(
+        names,
+        sample_rows,
+        context,
+        nested_names=[".".join(path) for path in nested],
+        count_ids=lambda index: _count_ids([_value_at(value, paths[index]) for value in sample]),
+    )
     used_paths = {index: paths[index] for index in selection.used_columns}
+    converters = dict.fromkeys(used_paths, _to_cell)
+    if context.detected.has_token_ids:
+        converters[selection.text_columns[0]] = _to_token_ids
 
     for place, value in items:
         if not isinstance(value, dict):
             context.report_bad_record(place, "this is not an object, as the other records are")
             continue
-        cells: dict[int, Any] = {index: _to_cell(_value_at(value, path)) for index, path in used_paths.items()}
+        cells: dict[int, Any] = {}
+        for index, path in used_paths.items():
+            cells[index] = converters[index](_value_at(value, path))
         if None not in cells.values():
             yield from selection.records(cells, place)
             continue
@@ -300,23 +332,20 @@ def _records_of_objects(items: _Items, sample: list[dict[str, Any]], context: Re
         if missing:
             context.report_bad_record(place, f"the key {missing[0]!r} is missing")
         else:
-            _report_not_text(place, context)
+            report_wrong_type(place, context)
 
 
 def _records_of_strings(items: _Items, context: ReadContext) -> Iterator[RawRecord]:
+    has_token_ids = context.detected.has_token_ids
     for place, value in items:
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not has_token_ids:
             context.report_bad_record(place, "this is not a string, as the other records are")
             continue
-        cell = _to_cell(value)
+        cell = _to_token_ids(value) if has_token_ids else _to_cell(value)
         if cell is None:
-            _report_not_text(place, context)
+            report_wrong_type(place, context)
         else:
             yield RawRecord(cell.strip(), place)
-
-
-def _report_not_text(place: Place, context: ReadContext) -> None:
-    context.report_bad_record(place, "the value is not text", not_text_remedy(context))
 
 
 def _to_cell(value: Any) -> str | None:
@@ -328,6 +357,25 @@ def _to_cell(value: Any) -> str | None:
     if isinstance(value, bool | int | Decimal):
         return str(value).lower()  # JSON's spelling of True and of 1E+5
     return None
+
+
+def _to_token_ids(value: Any) -> str | None:
+    """A list of integers as the text of a `RawRecord`. None for any other value but null."""
+    if value is None or value == []:
+        return ""
+    if not isinstance(value, list):
+        return None
+    text = " ".join(map(str, value))
+    return text if _INTEGERS.fullmatch(text) and text.count(" ") + 1 == len(value) else None
+
+
+def _count_ids(values: list[Any]) -> int:
+    """The integers in those values that are lists of them. 0 if any value is text, or if most lists are of others."""
+    lists = [value for value in values if value and isinstance(value, list)]
+    id_lists = [value for value in lists if _to_token_ids(value)]
+    if any(map(_to_cell, values)) or 2 * len(id_lists) <= len(lists):
+        return 0
+    return sum(map(len, id_lists))
 
 
 def _is_valid_unicode(text: str) -> bool:

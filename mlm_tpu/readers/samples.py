@@ -31,7 +31,7 @@ class Sample:
 
 
 def take_sample(corpus: Corpus, file: Location, count: int) -> Sample:
-    context = ReadContext(corpus.options)
+    context = ReadContext(corpus.options, accepts_token_ids=True)
     records = []
     characters = 0
     try:

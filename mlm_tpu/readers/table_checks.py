@@ -25,6 +25,8 @@ def check_header(corpus: Corpus, sample: Sample) -> Iterator[Finding]:
 def check_columns(corpus: Corpus, sample: Sample) -> Iterator[Finding]:
     """A column that was detected is refused where it cannot be right. One that the user chose gets a warning."""
     detected = sample.detected
+    if detected.has_token_ids:
+        return
     is_joined = corpus.options.join is not None
     columns = detected.text_columns[:1] if is_joined else detected.text_columns[:SAMPLE_RECORDS]
     for position, index in enumerate(columns):

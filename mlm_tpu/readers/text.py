@@ -4,27 +4,29 @@ from collections.abc import Iterator
 from itertools import dropwhile
 
 from mlm_tpu.readers import context as limits
+from mlm_tpu.readers.byte_ranges import LINE_BREAK, PARAGRAPH_BREAK
 from mlm_tpu.readers.context import RawRecord, ReadContext
-from mlm_tpu.readers.input_file import InputFile, NumberedLine
+from mlm_tpu.readers.input_file import InputFile, LineBlock, NumberedLine
+from mlm_tpu.readers.records import RecordBatch, Records
 
 
-def read_text(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
-    header_lines = context.options.header or 0
+def read_text(file: InputFile, context: ReadContext) -> Records:
+    unit = context.options.unit
+    file = file.text_of_piece(PARAGRAPH_BREAK if unit == "paragraph" else LINE_BREAK)
+    is_first_piece = context.first_byte == 0
+    header_lines = (context.options.header or 0) if is_first_piece else 0
+    if unit in (None, "line"):
+        return _single_lines(file.line_blocks(), header_lines)
     lines = dropwhile(lambda numbered: numbered[0] <= header_lines, file.lines())
-    if context.options.unit == "file":
-        return _whole_file(lines, context)
-    if context.options.unit == "paragraph":
-        return _paragraphs(lines, context)
-    return _single_lines(lines, context)
+    return _whole_file(lines, context) if unit == "file" else _paragraphs(lines, context)
 
 
-def _single_lines(lines: Iterator[NumberedLine], context: ReadContext) -> Iterator[RawRecord]:
-    for number, line in lines:
-        text = line.strip()
-        if text:
-            yield RawRecord(text, number)
-        else:
-            context.counts["empty"] += 1
+def _single_lines(blocks: Iterator[LineBlock], header_lines: int) -> Iterator[RecordBatch]:
+    for block in blocks:
+        first_number = max(block.number, header_lines + 1)
+        lines = block.text.removesuffix("\n").split("\n")[first_number - block.number :]
+        numbers = range(first_number, first_number + len(lines))
+        yield RecordBatch(list(map(str.strip, lines)), numbers, [None] * len(lines), are_lines=True)
 
 
 def _paragraphs(lines: Iterator[NumberedLine], context: ReadContext) -> Iterator[RawRecord]:

@@ -68,6 +68,6 @@ def check_json_strings(corpus: Corpus, sample: Sample) -> Iterator[Finding]:
     if options.join is not None or len(options.columns) > 1:
         message = f"{cause}, so one list is read and data.join has no effect.\nSave it with one object per record."
         yield Finding("join", message)
-    kind = classify(corpus, sample.file, sample.records)
+    kind = None if sample.detected.has_token_ids else classify(corpus, sample.file, sample.records)
     if kind:
         yield Finding(kind, f"{sample.file} holds {kind}: {example_of(sample.records)}.\nCheck {corpus.key}.")
