@@ -12,7 +12,6 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from mlm_tpu.errors import UserError, first_line
-from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.columns import ColumnSelection, report_wrong_type, select_columns
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.input_file import InputFile
@@ -176,11 +175,10 @@ def _records(batch: pa.RecordBatch, first_row: int, columns: _Columns, context: 
         return
 
     cells_by_column: list[list] = [_to_strings(array) for array in arrays]
-    texts = cells_by_column[0]
-    if len(arrays) == 1 and None not in texts and sum(map(len, texts)) <= limits.MAX_RECORD_CHARACTERS:
-        yield RecordBatch(list(map(str.strip, texts)), places, [None] * len(places))
-        return
     used_columns = selection.used_columns
+    if not any(None in cells for cells in cells_by_column):
+        yield selection.batch(dict(zip(used_columns, cells_by_column, strict=True)), places)
+        return
     for place, row in zip(places, zip(*cells_by_column, strict=True), strict=True):
         if None in row:
             report_wrong_type(place, context)

@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import chain
+from typing import Any
 
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.context import Place, RawRecord, ReadContext
+from mlm_tpu.readers.records import RecordBatch
 
 USUAL_COLUMN_NAMES = {
     # Text
@@ -67,10 +70,30 @@ class ColumnSelection:
             texts = [cells[index].strip() for index in self.text_columns]
             yield RawRecord(self.join.join(filter(None, texts)), place, group)
 
+    def batch(self, cells: Mapping[int, Sequence[str]], places: Sequence[Place]) -> RecordBatch:
+        """The records of several rows, from the cells of each used column."""
+        columns = [list(map(str.strip, cells[index])) for index in self.text_columns]
+        labels: Sequence[str | None] = [self.file_group] * len(places)
+        if self.group_column is not None:
+            labels = list(map(str.strip, cells[self.group_column]))
+        if len(columns) == 1:
+            return RecordBatch(columns[0], places, labels)
+        if self.join is not None:
+            texts = [self.join.join(filter(None, row)) for row in zip(*columns, strict=True)]
+            return RecordBatch(texts, places, labels)
+        width = len(columns)
+        return RecordBatch(_row_by_row(columns), _row_by_row([places] * width), _row_by_row([labels] * width))
+
+
+def _row_by_row(columns: Sequence[Sequence[Any]]) -> list[Any]:
+    return list(chain.from_iterable(zip(*columns, strict=True)))
+
 
 def normalize_name(name: str) -> str:
     """A column's name without its case and spacing."""
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+    folded = name.strip().casefold()
+    # The search for a header comes here with every cell of 200 rows, and a pattern is slow on long sequences.
+    return folded if folded.isalnum() else re.sub(r"[\s_]+", "_", folded)
 
 
 def name_matches(name: str, wanted: str) -> bool:

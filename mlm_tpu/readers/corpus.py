@@ -7,12 +7,13 @@ from itertools import islice
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.errors import UserError
+from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.context import Detected, RawRecord, ReadContext
 from mlm_tpu.readers.demo import demo_file, read_demo
 from mlm_tpu.readers.formats import read_records
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.readers.input_file import open_input
-from mlm_tpu.readers.records import RecordBatch
+from mlm_tpu.readers.records import RecordBatch, Records, TokenIds
 from mlm_tpu.readers.snapshots import Snapshot
 from mlm_tpu.storage import Location
 
@@ -89,10 +90,7 @@ class Corpus:
         snapshot = self.snapshots[path]
         try:
             with open_input(path, context, piece) as file:
-                for item in read_records(path, file, context):
-                    if isinstance(item, RawRecord):
-                        context.check_record_size(len(item.text), item.place)
-                    yield item
+                yield from _within_size_limit(read_records(path, file, context), context)
         except (UserError, OSError):
             snapshot.require_unchanged()  # A file that is being written looks damaged.
             raise
@@ -145,6 +143,23 @@ def content_hash(record: str) -> int:
     """The 64-bit hash of a record's text. It picks the validation records and finds duplicates, so it is fixed."""
     digest = hashlib.blake2b(record.encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little")
+
+
+def _within_size_limit(items: Records, context: ReadContext) -> Records:
+    for item in items:
+        if isinstance(item, RawRecord):
+            context.check_record_size(len(item.text), item.place)
+            yield item
+        elif _longest_unchecked(item) <= limits.MAX_RECORD_CHARACTERS:
+            yield item
+        else:
+            yield from _within_size_limit(item.one_by_one(), context)
+
+
+def _longest_unchecked(batch: RecordBatch) -> int:
+    if batch.are_lines or isinstance(batch.records, TokenIds):  # Lines are checked as they are read.
+        return 0
+    return max(map(len, batch.records), default=0)
 
 
 def _count_and_drop_empty(records: Iterator[RawRecord], context: ReadContext) -> Iterator[RawRecord]:

@@ -2,23 +2,24 @@
 
 import csv
 from collections import deque
-from collections.abc import Iterator
-from itertools import dropwhile
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from mlm_tpu.readers import context as limits
-from mlm_tpu.readers.columns import select_columns
-from mlm_tpu.readers.context import MAX_RECORD_CHARACTERS, RawRecord, ReadContext
+from mlm_tpu.readers.columns import ColumnSelection, select_columns
+from mlm_tpu.readers.context import MAX_RECORD_CHARACTERS, ReadContext
 from mlm_tpu.readers.csv_detection import detect_layout, sample_lines
 from mlm_tpu.readers.csv_layout import CsvLayout, has_too_many_cells
-from mlm_tpu.readers.input_file import NOT_TEXT, InputFile, NumberedLine
+from mlm_tpu.readers.input_file import NOT_TEXT, InputFile, LineBlock, NumberedLine
+from mlm_tpu.readers.records import RecordBatch, Records
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
 
 _NumberedCells = tuple[int, list[str]]  # a row, and the number of its first line
 
 
-def read_csv(file: InputFile, context: ReadContext, default_delimiter: str = ",") -> Iterator[RawRecord]:
-    first_lines = sample_lines(line for _, line in _lines(file))
+def read_csv(file: InputFile, context: ReadContext, default_delimiter: str = ",") -> Records:
+    first_lines = sample_lines(line for block in _blocks(file) for line in block.split())
     layout = detect_layout(first_lines, default_delimiter, context)
     sample = layout.sample()
     if not sample:
@@ -30,23 +31,51 @@ def read_csv(file: InputFile, context: ReadContext, default_delimiter: str = ","
     selection = select_columns(names, sample, context, layout.metadata())
     used_columns = selection.used_columns
 
-    skipped_lines = layout.skipped_lines()
-    body = dropwhile(lambda numbered: numbered[0] <= skipped_lines, _lines(file))
-    for number, cells in _parse_body(body, layout, context):
-        is_repeated_header = layout.width > 1 and cells == names  # as in files joined with `cat`
-        if any(NOT_TEXT in cells[index] for index in used_columns):
-            file.report_undecodable(number)
-        elif not is_repeated_header:
-            yield from selection.records(cells, number)
+    blocks = _blocks(file)
+    lines = _RewindableLines(blocks, layout, context)
+    for block in blocks:
+        batch = _plain_rows(block, layout, selection)
+        if batch:
+            yield batch
+            continue
+        lines.start_at(block)
+        for number, cells in _parse_body(lines, layout, context):
+            is_repeated_header = layout.width > 1 and cells == names  # as in files joined with `cat`
+            if any(NOT_TEXT in cells[index] for index in used_columns):
+                file.report_undecodable(number)
+            elif not is_repeated_header:
+                yield from selection.records(cells, number)
 
 
-def read_tsv(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
+def read_tsv(file: InputFile, context: ReadContext) -> Records:
     return read_csv(file, context, default_delimiter="\t")
 
 
-def _lines(file: InputFile) -> Iterator[NumberedLine]:
+def _blocks(file: InputFile) -> Iterator[LineBlock]:
     # Quoted line breaks stay as they are, and a bad byte matters only in a column that is used.
-    return file.lines(newline="", keep_undecodable=True, max_characters=limits.MAX_CSV_ROW_CHARACTERS)
+    return file.line_blocks(newline="", keep_undecodable=True, max_characters=limits.MAX_CSV_ROW_CHARACTERS)
+
+
+def _reader(lines: Iterable[str], layout: CsvLayout) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
+
+
+def _plain_rows(block: LineBlock, layout: CsvLayout, selection: ColumnSelection) -> RecordBatch | None:
+    """The records of a block in which each line is a full row below the header. None for any other block."""
+    if block.number <= layout.skipped_lines() or NOT_TEXT in block.text or len(block.text) >= limits.MAX_COLUMNS:
+        return None
+    lines = block.split()
+    try:
+        rows = list(_reader(lines, layout))
+    except csv.Error:
+        return None
+    if len(rows) < len(lines) or set(map(len, rows)) != {layout.width} or layout.column_names() in rows:
+        return None
+    cells = {index: [row[index] for row in rows] for index in selection.used_columns}
+    may_have_blank_rows = not all(map(str.strip, cells[selection.text_columns[0]]))
+    if may_have_blank_rows and not all(any(map(str.strip, row)) for row in rows):
+        return None
+    return selection.batch(cells, range(block.number, block.number + len(rows)))
 
 
 def _describe(layout: CsvLayout) -> str:
@@ -56,15 +85,29 @@ def _describe(layout: CsvLayout) -> str:
 
 
 class _RewindableLines:
-    """The input of `csv.reader`. It remembers the lines of the current row, so that they can be parsed again."""
+    """The input of `csv.reader`. It remembers the lines of the current row, so that they can be parsed again.
 
-    def __init__(self, lines: Iterator[NumberedLine], delimiter: str, context: ReadContext) -> None:
+    It gives the lines of one block, and goes on into the next only to finish a row.
+    """
+
+    def __init__(self, blocks: Iterator[LineBlock], layout: CsvLayout, context: ReadContext) -> None:
         self.current_row: list[NumberedLine] = []
-        self._lines = lines
-        self._delimiter = delimiter
+        self._blocks = blocks
+        self._lines: Iterator[NumberedLine] = iter(())
+        self._delimiter = layout.delimiter
+        self._skipped_lines = layout.skipped_lines()
         self._context = context
         self._row_characters = 0
         self._rewound: deque[NumberedLine] = deque()
+
+    def start_at(self, block: LineBlock) -> None:
+        self._lines = self._lines_from(block)
+
+    def _lines_from(self, first_block: LineBlock) -> Iterator[NumberedLine]:
+        for block in chain([first_block], self._blocks):
+            yield from islice(block.lines(), max(self._skipped_lines + 1 - block.number, 0), None)
+            if not self.current_row:
+                return
 
     def __iter__(self) -> Iterator[str]:
         while self._rewound:
@@ -102,9 +145,8 @@ class _RewindableLines:
         return rejected
 
 
-def _parse_body(body: Iterator[NumberedLine], layout: CsvLayout, context: ReadContext) -> Iterator[_NumberedCells]:
+def _parse_body(lines: _RewindableLines, layout: CsvLayout, context: ReadContext) -> Iterator[_NumberedCells]:
     """The table's rows. After a bad row, parsing resumes at its second line: a stray quote swallows no good rows."""
-    lines = _RewindableLines(body, layout.delimiter, context)
     while True:
         try:
             yield from _parse_until_error(lines, layout, context)
@@ -123,7 +165,7 @@ def _parse_body(body: Iterator[NumberedLine], layout: CsvLayout, context: ReadCo
 def _parse_until_error(lines: _RewindableLines, layout: CsvLayout, context: ReadContext) -> Iterator[_NumberedCells]:
     """The rows up to the first bad one, for which it raises `csv.Error`."""
     width = layout.width
-    for cells in csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True):
+    for cells in _reader(lines, layout):
         number, _ = lines.current_row[0]
         spans_lines = len(lines.current_row) > 1
         if spans_lines and _are_separate_tsv_rows(lines.current_row, layout):

@@ -56,8 +56,12 @@ class LineBlock(NamedTuple):
     number: int  # of the first
     text: str
 
-    def lines(self, newline: str | None = None) -> Iterator[NumberedLine]:
-        return enumerate(io.StringIO(self.text, newline).readlines() or [""], self.number)
+    def split(self) -> list[str]:
+        """The lines with their endings. `str.splitlines` would also end one at a form feed, among others."""
+        return io.StringIO(self.text, newline="").readlines() or [""]
+
+    def lines(self) -> Iterator[NumberedLine]:
+        return enumerate(self.split(), self.number)
 
 
 class InputFile:
@@ -106,12 +110,8 @@ class InputFile:
             return self._raw
         return self._compression.open(self._raw)
 
-    def lines(
-        self, newline: str | None = None, *, keep_undecodable: bool = False, max_characters: int | None = None
-    ) -> Iterator[NumberedLine]:
-        """The lines of `line_blocks`, one by one."""
-        blocks = self.line_blocks(newline, keep_undecodable=keep_undecodable, max_characters=max_characters)
-        return chain.from_iterable(block.lines(newline) for block in blocks)
+    def lines(self) -> Iterator[NumberedLine]:
+        return chain.from_iterable(block.lines() for block in self.line_blocks())
 
     def line_blocks(
         self, newline: str | None = None, *, keep_undecodable: bool = False, max_characters: int | None = None
@@ -126,7 +126,7 @@ class InputFile:
             text = block.text
             may_pass_blank_limit = block.number + line_count - 1 - last_filled > limits.MAX_BLANK_LINES
             if len(text) > max_characters or may_pass_blank_limit or NOT_TEXT in text or _BOM in text:
-                for number, line in block.lines(newline):
+                for number, line in block.lines():
                     self._check_line(number, line, last_filled, max_characters)
                     if not line.isspace():
                         last_filled = number

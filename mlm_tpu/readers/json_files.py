@@ -317,11 +317,18 @@ def _records_of_objects(items: _Items, sample: list[dict[str, Any]], context: Re
     converters = dict.fromkeys(used_paths, _to_cell)
     if context.detected.has_token_ids:
         converters[selection.text_columns[0]] = _to_token_ids
+    first_path = paths[selection.text_columns[0]]
+    is_one_key = len(selection.used_columns) == 1 and len(first_path) == 1 and not context.detected.has_token_ids
 
     for place, value in items:
         if not isinstance(value, dict):
             context.report_bad_record(place, "this is not an object, as the other records are")
             continue
+        if is_one_key:  # The usual case, in a fraction of the time
+            text = _to_cell(value.get(first_path[0], _MISSING))
+            if text is not None:
+                yield RawRecord(text.strip(), place)
+                continue
         cells: dict[int, Any] = {}
         for index, path in used_paths.items():
             cells[index] = converters[index](_value_at(value, path))

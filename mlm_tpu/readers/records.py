@@ -28,7 +28,7 @@ class TokenIds(NamedTuple):
 
 
 class RecordBatch(NamedTuple):
-    """Consecutive records within the limits. Nothing is reported between them, so reading may stop at any."""
+    """Consecutive records. Nothing is reported between them, so reading may stop at any."""
 
     records: list[str] | TokenIds
     places: Sequence[Place]  # [records]
