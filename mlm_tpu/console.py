@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import NamedTuple
 
+from rich import filesize
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import BarColumn, DownloadColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from mlm_tpu.redaction import redact
 
@@ -70,13 +72,29 @@ class ProgressBar:
     title: str
     total: int | None
     done: int
+    in_bytes: bool = False
     started: float = field(default_factory=time.monotonic)
+    _done_at_start: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._done_at_start = self.done
 
     def __str__(self) -> str:
         seconds = time.monotonic() - self.started
-        if self.total:
-            return f"{self.title}: {self.done / self.total:.0%}, {seconds:.0f} s so far"
-        return f"{self.title}: {seconds:.0f} s so far"
+        if not self.total:
+            return f"{self.title}: {seconds:.0f} s so far"
+        share = f"{self.done / self.total:.0%}"
+        if self.in_bytes:
+            share += f" of {filesize.decimal(self.total)}"
+        return ", ".join(filter(None, [f"{self.title}: {share}", f"{seconds:.0f} s so far", self.time_left()]))
+
+    def time_left(self) -> str:
+        """At the mean speed so far. It is empty until there is one."""
+        progress = self.done - self._done_at_start
+        if not self.total or progress <= 0:
+            return ""
+        seconds = (time.monotonic() - self.started) * max(self.total - self.done, 0) / progress
+        return f"about {timedelta(seconds=round(seconds))} left"
 
 
 class _Display(NamedTuple):
@@ -87,9 +105,11 @@ class _Display(NamedTuple):
 
 
 @contextmanager
-def progress_bar(title: str, total: int | None = None, done: int = 0) -> Iterator[ProgressBar]:
+def progress_bar(
+    title: str, total: int | None = None, done: int = 0, *, in_bytes: bool = False
+) -> Iterator[ProgressBar]:
     """Show a progress bar while the block runs."""
-    bar = ProgressBar(redact(title), total, done)
+    bar = ProgressBar(redact(title), total, done, in_bytes)
     with _open_display(bar) as display, _refresh_in_background(display):
         yield bar
 
@@ -133,15 +153,20 @@ def _terminal_display(bar: ProgressBar) -> Iterator[_Display]:
     progress = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
-        TaskProgressColumn(),
+        DownloadColumn() if bar.in_bytes else TaskProgressColumn(),
         TimeElapsedColumn(),
-        TimeRemainingColumn(),
+        # Rich's own estimate is from the last 30 seconds, in which no large part may have been finished.
+        TextColumn("{task.fields[time_left]}"),
         console=_console,
         transient=True,
     )
-    task = progress.add_task(bar.title, total=bar.total, completed=bar.done)
+    task = progress.add_task(bar.title, total=bar.total, completed=bar.done, time_left="")
+
+    def refresh() -> None:
+        progress.update(task, completed=bar.done, time_left=bar.time_left())
+
     with progress:
-        yield _Display(lambda: progress.update(task, completed=bar.done), _TERMINAL_REFRESH_SECONDS)
+        yield _Display(refresh, _TERMINAL_REFRESH_SECONDS)
 
 
 @contextmanager

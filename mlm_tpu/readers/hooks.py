@@ -26,6 +26,7 @@ class Hook:
         own_fingerprint: changes with the hook's own file.
         imports_fingerprint: changes with the modules beside it that it imports. It is None if there are none.
         fingerprint: changes with either.
+        loads_in_workers: whether another process can load it. One from a notebook or the running script is only here.
     """
 
     def __init__(self, key: str, reference: str) -> None:
@@ -43,6 +44,11 @@ class Hook:
         self.own_fingerprint = _fingerprint(function_name, self._function, module)
         self.imports_fingerprint = _hash(imports) if imports else None
         self.fingerprint = _hash([self.own_fingerprint, imports]) if imports else self.own_fingerprint
+        is_importable = module_reference != "__main__" and module.__spec__ is not None
+        self.loads_in_workers = module_reference.endswith(".py") or is_importable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_again, (self.key, self.reference, self.fingerprint)
 
     def __call__(self, *arguments: Any, where: Callable[[], str]) -> Any:
         """Call the user's function. `where` describes the input, and is called only for an error message."""
@@ -55,6 +61,17 @@ class Hook:
     def error(self, problem: str, where: str, expected: str) -> UserError:
         """The error for a call that went wrong. `problem` is what the hook did, such as "returned list"."""
         return UserError(f"{self.key} ({self.reference}) {problem}, at {where}.\nFix it so that it returns {expected}.")
+
+
+def _load_again(key: str, reference: str, fingerprint: str) -> Hook:
+    """The hook of another process. Its results are cached under that process's `fingerprint`."""
+    hook = Hook(key, reference)
+    if hook.fingerprint != fingerprint:
+        raise UserError(
+            f"{key} ({reference}) changed while the data was being prepared, or differs between machines.\n"
+            "Run the command again, with the same code on every machine."
+        )
+    return hook
 
 
 def _load_module(reference: str) -> tuple[ModuleType, dict[str, str]]:

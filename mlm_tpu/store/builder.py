@@ -1,22 +1,29 @@
 """Finding the parts of a corpus in the cache, and having the missing ones written."""
 
 import heapq
+import pickle
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
+
+import loky
 
 from mlm_tpu import console
 from mlm_tpu.cache import Cache
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.store.part_files import PART_FILE, list_files, read_description
+from mlm_tpu.store.part_jobs import Job, cores_per_worker, write_pickled
 from mlm_tpu.store.part_plans import REQUEST_THREADS, PartPlan, plan_parts
-from mlm_tpu.store.part_writer import PartWriter
 from mlm_tpu.store.parts import Part
+from mlm_tpu.store.processes import map_in_processes
+from mlm_tpu.store.ray_cluster import write_on_ray
 from mlm_tpu.store.workers import Workers
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 _EVERY_CORE = Workers()
+MIN_BYTES_FOR_PROCESSES = 8 << 20  # Less is tokenized in about the time that they take to start.
 
 
 class PartBuilder:
@@ -27,6 +34,7 @@ class PartBuilder:
         self._tokenizer = tokenizer
         self._cache = cache
         self._workers = workers
+        self._job = Job(corpus, tokenizer, cache)
 
     def write_share(self, host: int, hosts: int) -> None:
         """Write the missing parts that fall to `host`, of `hosts` that build the store together."""
@@ -47,8 +55,7 @@ class PartBuilder:
         """Write a missing or damaged file, "parts/KEY/NAME", again. One of another corpus is left as it is."""
         folder, _, name = file.rpartition("/")
         if folder in self._distinct_plans:
-            plan = self._distinct_plans[folder]
-            PartWriter(plan, self._corpus, self._tokenizer, self._cache, lambda _: None).write(threads=2, damaged=name)
+            self._job.write(self._distinct_plans[folder], loky.cpu_count(), damaged=name)
 
     @cached_property
     def _plans(self) -> list[PartPlan]:
@@ -70,12 +77,35 @@ class PartBuilder:
             return parts
         if parts:
             title += f", after {len(parts):,} finished part(s)"
-        with console.progress_bar(title, sum(plan.size for plan in missing)) as bar:
-            for plan in missing:
-                writer = PartWriter(plan, self._corpus, self._tokenizer, self._cache, lambda _: None)
-                parts[plan.folder] = writer.write(threads=2)
-                bar.done += plan.size
-        return parts
+        bytes_read = [0] * len(missing)
+        with console.progress_bar(title, sum(plan.size for plan in missing), in_bytes=True) as bar:
+
+            def on_progress(index: int, part_bytes: int) -> None:
+                bar.done += part_bytes - bytes_read[index]
+                bytes_read[index] = part_bytes
+
+            return parts | {part.folder: part for part in self._write(missing, on_progress)}
+
+    def _write(self, plans: list[PartPlan], on_progress: Callable[[int, int], None]) -> list[Part]:
+        """`on_progress(index, bytes)` is told how much of a plan has been read."""
+        if self._workers.ray_address:
+            return write_on_ray(self._workers.ray_address, self._job, plans, on_progress)
+
+        cores = loky.cpu_count()  # It heeds the process's affinity and a container's quota.
+        processes = min(self._workers.processes or cores, len(plans))
+        is_small = sum(plan.size for plan in plans) < MIN_BYTES_FOR_PROCESSES
+        transform = self._corpus.transform
+        if processes == 1 or is_small or (transform and not transform.loads_in_workers):
+            return [self._job.write(plan, cores, partial(on_progress, index)) for index, plan in enumerate(plans)]
+
+        worker_cores = max(cores_per_worker(plans, cores), cores // processes)
+        return map_in_processes(
+            partial(write_pickled, pickle.dumps(self._job), cores=worker_cores),
+            plans,
+            processes=processes,
+            environment={"RAYON_NUM_THREADS": str(worker_cores), "OMP_NUM_THREADS": str(worker_cores)},
+            on_progress=on_progress,
+        )
 
     def _find(self, plans: list[PartPlan]) -> dict[str, Part]:
         """Those of these parts that are finished, by folder."""

@@ -23,6 +23,7 @@ from mlm_tpu.store.arrays import Hashes, Ints
 from mlm_tpu.store.part_files import PART_FILE, list_files, read_description, write_description
 from mlm_tpu.store.part_plans import PartPlan
 from mlm_tpu.store.parts import Part, encode_shard
+from mlm_tpu.store.token_ids import check_token_ids
 from mlm_tpu.store.tokenized import TokenizedRecords, hash_texts, tokenize
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
@@ -30,6 +31,8 @@ from mlm_tpu.tokenization.tokenizer import Tokenizer
 SHARD_CHARACTERS = 1 << 24
 _CHARACTERS_PER_RECORD = 8  # besides its own, for its hash and its length
 _CHARACTERS_PER_ID = 4  # in data that is already tokenized
+
+_MAX_THREADS = 12
 
 
 class _Work(NamedTuple):
@@ -53,9 +56,12 @@ class PartWriter:
         self._report = report
         self._context = ReadContext(corpus.options)
         self._shards: dict[str, Part | None] = {}  # by name, in order: the description of each that is finished
+        self._records_with_bad_ids = 0
 
-    def write(self, threads: int, damaged: str | None = None) -> Part:
-        """Tokenize on `threads` threads. The file named `damaged` counts as missing."""
+    def write(self, cores: int, damaged: str | None = None) -> Part:
+        """`cores` is how many the tokenizer uses. The file named `damaged` counts as missing."""
+        # The tokenizer has its own threads. These only keep it fed while other chunks are read or converted.
+        threads = min(cores, 2 + cores // 8, _MAX_THREADS)
         home = self._cache.home
         folder = self._plan.folder
         with locked(self._cache.root / folder):
@@ -90,12 +96,19 @@ class PartWriter:
         for piece in self._plan.pieces:
             self._context.file = piece.file
             for chunk in read_piece(self._corpus, piece, self._context):
-                yield chunk
+                yield self._with_checked_ids(chunk) if isinstance(chunk.records, TokenIds) else chunk
                 self._report(bytes_before + chunk.bytes_read)
             self._require_unchanged()
             bytes_before += piece.size
+            self._report(bytes_before)
             if self._context.counts["read"] == self._corpus.options.max_records:
                 return
+
+    def _with_checked_ids(self, chunk: RecordChunk) -> RecordChunk:
+        skipped_before = self._context.counts["skipped"]
+        ids, lengths = check_token_ids(chunk, self._tokenizer, self._context)
+        self._records_with_bad_ids += self._context.counts["skipped"] - skipped_before
+        return chunk._replace(records=TokenIds(ids.astype(np.int64), lengths))
 
     def _transform(self, chunk: RecordChunk) -> list[str] | TokenIds:
         if isinstance(chunk.records, TokenIds):
@@ -143,7 +156,9 @@ class PartWriter:
             assert description is not None
             shards += description.shards
             counts.update(description.counts)
-        return Part(self._plan.folder, shards, +counts, self._context.notes)
+        # They count as skipped, and as nothing else.
+        counts.subtract(read=self._records_with_bad_ids, without_tokens=self._records_with_bad_ids)
+        return Part(self._plan.folder, shards, counts, self._context.notes)
 
 
 def _cut_at_shards(chunks: Iterator[RecordChunk]) -> Iterator[tuple[int, RecordChunk]]:

@@ -64,6 +64,10 @@ class Tokenizer:
         storage.write_text(folder / "tokenizer.json", self.backend.to_str())
         storage.write_json(folder / "tokenizer_config.json", self.generic_config())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The cached properties are large, and are left out."""
+        return Tokenizer, (self.backend, self.special_tokens_map, self.origin)
+
     def generic_config(self) -> dict[str, Any]:
         """A tokenizer_config.json under which Transformers runs the pipeline as it is."""
         config = {
@@ -155,7 +159,7 @@ class Tokenizer:
         dtype = np.uint16 if self.size <= 1 << 16 else np.int32
         table = self._ascii_id_table
         if table is not None and all(map(str.isascii, records)):
-            return _concatenate([_look_up_ascii(record, table, dtype) for record in records], dtype)
+            return _look_up_ascii(records, table, dtype)
         if any(len(record) > _MAX_PIECE_CHARACTERS for record in records):
             return _concatenate([self._encode_in_pieces(record, dtype) for record in records], dtype)
         if self._word_encoder is not None and records:
@@ -340,10 +344,15 @@ def _sentinel_token(number: int) -> str:
     return f"<extra_id_{number}>"
 
 
-def _look_up_ascii(record: str, table: NDArray[np.int32], dtype: DTypeLike) -> NDArray[np.integer]:
-    """[tokens]: the ids of an ASCII record, from a table of each character's id."""
-    ids = table[np.frombuffer(record.encode(), np.uint8)]
-    return ids[ids != _NO_TOKEN].astype(dtype)
+def _look_up_ascii(
+    records: list[str], table: NDArray[np.int32], dtype: DTypeLike
+) -> tuple[NDArray[np.integer], NDArray[np.int64]]:
+    """The ids of ASCII records, [tokens], from a table of each character's id, and each record's length, [records]."""
+    ids = table[np.frombuffer("".join(records).encode(), np.uint8)]
+    has_token = ids != _NO_TOKEN
+    characters = np.fromiter(map(len, records), np.int64, len(records))
+    owners_of_dropped = np.searchsorted(np.cumsum(characters), np.flatnonzero(~has_token), side="right")
+    return ids.astype(dtype)[has_token], characters - np.bincount(owners_of_dropped, minlength=len(records))
 
 
 def _concatenate(

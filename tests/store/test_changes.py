@@ -1,7 +1,7 @@
 """The cache never lies: what it keeps under a key was made from what the key names."""
 
-import json
 import os
+import pickle
 import sys
 
 import pytest
@@ -11,17 +11,18 @@ from mlm_tpu.cache import Cache
 from mlm_tpu.readers import snapshots
 from mlm_tpu.readers.corpus import Corpus, content_hash
 from mlm_tpu.readers.hooks import Hook
-from mlm_tpu.store.format_1 import builder, shards
-from mlm_tpu.store.format_1.builder import StoreBuilder
-from mlm_tpu.store.format_1.token_store import TokenStore
+from mlm_tpu.store import part_writer
+from mlm_tpu.store.builder import PartBuilder
+from mlm_tpu.store.part_writer import PartWriter
 from mlm_tpu.tokenization import training
+from tests.store.part_reading import part_files, stored_summary
 from tests.support import sentences, write_lines
 
 
 @pytest.fixture
 def build(tmp_path, tokenizers, monkeypatch):
-    monkeypatch.setattr(builder, "MIN_SHARD_CHARACTERS", 5000)
-    return lambda *files: StoreBuilder(Corpus("key", files), tokenizers["bert"], Cache(tmp_path / "cache")).folder()
+    monkeypatch.setattr(part_writer, "SHARD_CHARACTERS", 5000)
+    return lambda *files: PartBuilder(Corpus("key", files), tokenizers["bert"], Cache(tmp_path / "cache")).parts()
 
 
 def edit_before_the_first_call(monkeypatch, owner, name, edit):
@@ -36,7 +37,7 @@ def edit_before_the_first_call(monkeypatch, owner, name, edit):
 
 
 @pytest.mark.parametrize("changed", [0, 1])
-@pytest.mark.parametrize("moment", [(StoreBuilder, "_write_part"), (shards, "encode"), (StoreBuilder, "_write_shard")])
+@pytest.mark.parametrize("moment", [(PartWriter, "write"), (part_writer, "tokenize"), (part_writer, "encode_shard")])
 def test_a_file_that_changes_while_it_is_tokenized_poisons_no_store(build, tmp_path, monkeypatch, changed, moment):
     lines = [sentences(400, seed) for seed in range(2)]
     files = [write_lines(tmp_path / f"{seed}.txt", lines[seed]) for seed in range(2)]
@@ -45,7 +46,8 @@ def test_a_file_that_changes_while_it_is_tokenized_poisons_no_store(build, tmp_p
         build(*files)
 
     write_lines(files[changed], lines[changed])
-    assert TokenStore(build(*files)).hashes.tolist() == [content_hash(line) for line in lines[0] + lines[1]]
+    hashes = stored_summary(Cache(tmp_path / "cache"), build(*files), "hashes")
+    assert hashes == [content_hash(line) for line in lines[0] + lines[1]]
 
 
 def test_a_file_that_changes_while_a_tokenizer_samples_it_leaves_no_tokenizer(tmp_path, monkeypatch):
@@ -67,18 +69,26 @@ def test_an_edit_within_one_tick_of_the_clock_is_noticed(tmp_path, monkeypatch):
         snapshot.require_unchanged()
 
 
-@pytest.mark.parametrize("damage", ["", "[]", "{}", '{"format": 1}', '{"format": 1, "shards": 1}'])
-def test_a_damaged_index_is_rebuilt_or_refused_with_a_remedy(build, corpus, tmp_path, damage):
-    folder = build(corpus)
-    sound = json.loads((folder / "store.json").read_text())
-    for file in [*folder.glob("*.json"), *tmp_path.glob("cache/files/*")]:
+@pytest.mark.parametrize("pattern", ["part.json", "*.json"])
+@pytest.mark.parametrize("damage", ["", "[]", "{}", '{"shards": 1}', "a digit"])
+def test_a_damaged_description_is_written_again(build, corpus, tmp_path, pattern, damage):
+    parts = build(corpus)
+    sound = part_files(tmp_path / "cache")
+    for file in tmp_path.glob(f"cache/parts/*/{pattern}"):
+        file.write_text(file.read_text().replace('"words": ', '"words": 1') if damage == "a digit" else damage)
+    for file in tmp_path.glob("cache/files/*"):
         file.write_text(damage)
-    assert build(corpus) == folder
-    with pytest.raises(UserError, match=r"is damaged.*\nDelete that folder"):
-        TokenStore(folder)
+    assert build(corpus) == parts
+    assert part_files(tmp_path / "cache") == sound
 
-    (folder / "store.json").unlink()
-    assert json.loads((build(corpus) / "store.json").read_text()) == sound
+
+def test_a_worker_refuses_a_hook_that_was_edited_since_it_was_fingerprinted(tmp_path):
+    file = write_lines(tmp_path / "hook.py", ["def f(text): return text.upper()"])
+    sent = pickle.dumps(Hook("data.transform", f"{file}:f"))
+    assert pickle.loads(sent)("a", where=str) == "A"
+    write_lines(file, ["def f(text): return text.lower()"])
+    with pytest.raises(UserError, match="changed while"):
+        pickle.loads(sent)
 
 
 @pytest.fixture

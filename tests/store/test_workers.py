@@ -1,0 +1,184 @@
+"""Other processes and Ray's nodes write the parts that this process would, and end when it does."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from mlm_tpu import UserError
+from mlm_tpu.cache import Cache
+from mlm_tpu.config.sources import ReadingOptions
+from mlm_tpu.readers.corpus import Corpus
+from mlm_tpu.store import builder
+from mlm_tpu.store.builder import PartBuilder
+from mlm_tpu.store.workers import Workers
+from mlm_tpu.tokenization.loading import load_tokenizer
+from tests.isolation import isolated
+from tests.store.part_reading import part_files
+from tests.support import ROOT, sentences, write_lines
+
+# A script without a __main__ guard
+SCRIPT = """
+import sys
+from pathlib import Path
+from mlm_tpu.cache import Cache
+from mlm_tpu.config.sources import ReadingOptions
+from mlm_tpu.readers.corpus import Corpus
+from mlm_tpu.store import builder
+from mlm_tpu.store.workers import Workers
+from mlm_tpu.tokenization.loading import load_tokenizer
+
+print("started", flush=True)
+folder = Path(sys.argv[1])
+builder.MIN_BYTES_FOR_PROCESSES = 0
+corpus = Corpus("key", sorted(folder.glob("*.txt")), ReadingOptions(transform=f"{folder}/hook.py:f"))
+try:
+    builder.PartBuilder(corpus, load_tokenizer("protein"), Cache(folder / "cache"), Workers(2)).parts()
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+STALLING_HOOK = """
+import os, pathlib, time
+def f(text):
+    while text == "STALL" and "STALL" in os.environ:
+        pathlib.Path(__file__).with_name(f"{os.getpid()}.stalled").touch()
+        time.sleep(0.1)
+    return text
+"""
+
+
+@pytest.fixture
+def files(tmp_path):
+    return [write_lines(tmp_path / f"{seed}.txt", sentences(100, seed)) for seed in range(4)]
+
+
+@pytest.fixture
+def build(tmp_path, tokenizers, monkeypatch):
+    monkeypatch.setattr(builder, "MIN_BYTES_FOR_PROCESSES", 0)
+
+    def build(files, workers, cache="cache", tokenizer=tokenizers["t5"], **options):
+        corpus = Corpus("key", files, ReadingOptions(**options))
+        return PartBuilder(corpus, tokenizer, Cache(tmp_path / cache), workers).parts()
+
+    return build
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@pytest.mark.slow
+def test_workers_write_the_same_bytes_with_a_hook_that_imports_its_neighbour(build, files, tmp_path):
+    write_lines(tmp_path / "beside_the_hook.py", ["SUFFIX = ' moth'"])
+    hook = [
+        "import os, pathlib, sys, beside_the_hook",
+        "pathlib.Path(__file__).with_name(f'{os.getpid()}.loaded').write_text(str('jax' in sys.modules))",
+        "def f(text): return text + beside_the_hook.SUFFIX",
+    ]
+    options = {"transform": f"{write_lines(tmp_path / 'hook.py', hook)}:f", "holdout_by": "file"}
+    alone = build(files, Workers(1), "alone", **options)
+    (tmp_path / f"{os.getpid()}.loaded").unlink()
+    assert not list(tmp_path.glob("*.loaded"))
+
+    assert build(files, Workers(2), **options) == alone
+    assert part_files(tmp_path / "cache") == part_files(tmp_path / "alone")
+    had_jax = {file.read_text() for file in tmp_path.glob("*.loaded") if file.stem != str(os.getpid())}
+    assert had_jax == {"False"}
+
+
+@pytest.mark.slow
+def test_the_error_of_the_first_file_is_reported_though_a_later_one_fails_sooner(build, tmp_path):
+    hook = [
+        "import pathlib, time",
+        "failed = pathlib.Path(__file__).with_name('failed')",
+        "def f(text):",
+        "    while text == 'first' and not failed.exists(): time.sleep(0.3)",
+        "    failed.touch()",
+        "    raise ValueError(text)",
+    ]
+    files = [write_lines(tmp_path / f"{text}.txt", [text]) for text in ("first", "second")]
+    with pytest.raises(UserError, match=r"raised ValueError: first, at .*first.txt, line 1.\nFix it"):
+        build(files, Workers(2), transform=f"{write_lines(tmp_path / 'hook.py', hook)}:f")
+
+
+@pytest.mark.slow
+def test_a_killed_worker_is_an_error_with_a_remedy(build, files, tmp_path):
+    hook = write_lines(
+        tmp_path / "hook.py", ["import os", f"def f(text): assert os.getpid() != {os.getpid()}; os._exit(9)"]
+    )
+    with pytest.raises(UserError, match=r"worker process was killed.*\n.*fewer --workers"):
+        build(files, Workers(2), transform=f"{hook}:f")
+
+
+def test_a_hook_from_the_running_script_stays_in_its_process(build, files, monkeypatch):
+    seen = []
+    monkeypatch.setattr(sys.modules["__main__"], "in_a_notebook", lambda text: seen.append(text) or text, raising=False)
+    build(files, Workers(2), transform="__main__:in_a_notebook")
+    assert len(seen) == 400
+    with pytest.raises(UserError, match="Ray's nodes cannot load it"):
+        build(files, Workers(ray_address="auto"), "other", transform="__main__:in_a_notebook")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["kill", "ctrl-c"])
+def test_workers_end_with_their_parent_and_the_build_resumes(build, files, tmp_path, ending):
+    for file in files[2:]:
+        write_lines(file, [file.stem, "STALL"])
+    hook = write_lines(tmp_path / "hook.py", [STALLING_HOOK])
+    command = [sys.executable, write_lines(tmp_path / "script.py", [SCRIPT]), tmp_path]
+    environment = os.environ | {"STALL": "1", "PYTHONPATH": str(ROOT)}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with psutil.Popen(command, env=environment, start_new_session=True, **output) as parent:
+        try:
+            wait_until(lambda: len(list(tmp_path.glob("*.stalled"))) == 2)
+            descendants = parent.children(recursive=True)
+            if ending == "kill":
+                parent.kill()
+            else:
+                os.killpg(parent.pid, signal.SIGINT)
+            printed, _ = parent.communicate(timeout=120)
+            wait_until(lambda: all(map(has_ended, descendants)))
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(parent.pid, signal.SIGKILL)
+
+    assert printed.count("started") == 1
+    if ending == "ctrl-c":
+        assert (parent.returncode, printed) == (130, "started\nTokenizing key ...\n")
+    assert len(list(tmp_path.glob("cache/parts/*/part.json"))) == 2
+    for cache in ("cache", "alone"):
+        build(files, Workers(1), cache, load_tokenizer("protein"), transform=f"{hook}:f")
+    assert part_files(tmp_path / "cache") == part_files(tmp_path / "alone")
+
+
+def test_without_ray_the_error_names_the_extra(build, files, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(UserError, match=r"pip install 'mlm-tpu\[ray\]'"):
+        build(files, Workers(ray_address="auto"))
+
+
+@pytest.mark.slow
+def test_ray_survives_a_lost_node_and_writes_the_same_bytes(build, files, tmp_path):
+    for file in files[1:3]:
+        write_lines(file, [file.stem, "STALL"])
+    hook = write_lines(tmp_path / "hook.py", [STALLING_HOOK])
+    command = isolated(sys.executable, "-m", "tests.store.on_ray", tmp_path)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    build(files, Workers(1), "alone", load_tokenizer("protein"), transform=f"{hook}:f")
+    assert part_files(tmp_path / "cache") == part_files(tmp_path / "alone")
