@@ -38,14 +38,14 @@ def lose_a_node(cluster, node, folder):
     assert list(folder.glob("*.stalled"))
 
 
-def main(folder, ray_folder):
+def main(folder):
     from ray.cluster_utils import Cluster
 
     with pytest.raises(UserError, match=r"Ray cluster at 127.0.0.1:1 cannot be joined"):
         build(folder, folder / "cache", "127.0.0.1:1")
 
     quick_detection = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 200}
-    cluster = Cluster(True, head_node_args=NODE | {"temp_dir": ray_folder, "_system_config": quick_detection})
+    cluster = Cluster(True, head_node_args=NODE | {"_system_config": quick_detection})
     try:
         os.environ["STALL"] = "1"  # for the workers of this node alone
         doomed_node = cluster.add_node(**NODE)
@@ -67,4 +67,5 @@ if __name__ == "__main__":
     require_loopback_only()
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     with tempfile.TemporaryDirectory() as short_path:  # Ray's sockets are in it, and their paths have a limit.
-        main(Path(sys.argv[1]), short_path)
+        os.environ |= {"RAY_TMPDIR": short_path, "HOME": short_path}
+        main(Path(sys.argv[1]))

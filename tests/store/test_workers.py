@@ -14,7 +14,7 @@ from mlm_tpu import UserError
 from mlm_tpu.cache import Cache
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store import builder
+from mlm_tpu.store import builder, part_writer
 from mlm_tpu.store.builder import PartBuilder
 from mlm_tpu.store.workers import Workers
 from mlm_tpu.tokenization.loading import load_tokenizer
@@ -42,11 +42,19 @@ try:
 except KeyboardInterrupt:
     sys.exit(130)
 """
+# At the record STALL, a worker that has that variable stops, and any other waits until one has stopped.
 STALLING_HOOK = """
 import os, pathlib, time
+from mlm_tpu.store import part_writer
+
+part_writer.SHARD_CHARACTERS = 2000  # in the workers too
+folder = pathlib.Path(__file__).parent
+
 def f(text):
-    while text == "STALL" and "STALL" in os.environ:
-        pathlib.Path(__file__).with_name(f"{os.getpid()}.stalled").touch()
+    if text == "STALL" and "STALL" in os.environ:
+        (folder / f"{os.getpid()}.stalled").touch()
+        time.sleep(600)
+    while text == "STALL" and not list(folder.glob("*.stalled")):
         time.sleep(0.1)
     return text
 """
@@ -66,6 +74,17 @@ def build(tmp_path, tokenizers, monkeypatch):
         return PartBuilder(corpus, tokenizer, Cache(tmp_path / cache), workers).parts()
 
     return build
+
+
+@pytest.fixture
+def stalling_hook(tmp_path, monkeypatch):
+    monkeypatch.setattr(part_writer, "SHARD_CHARACTERS", 2000)
+    return write_lines(tmp_path / "hook.py", [STALLING_HOOK])
+
+
+def end_with_a_stall(files):
+    for file in files:
+        file.write_text(f"{file.read_text()}STALL\n")
 
 
 def wait_until(condition):
@@ -135,10 +154,8 @@ def test_a_hook_from_the_running_script_stays_in_its_process(build, files, monke
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["kill", "ctrl-c"])
-def test_workers_end_with_their_parent_and_the_build_resumes(build, files, tmp_path, ending):
-    for file in files[2:]:
-        write_lines(file, [file.stem, "STALL"])
-    hook = write_lines(tmp_path / "hook.py", [STALLING_HOOK])
+def test_workers_end_with_their_parent_and_the_build_resumes(build, files, tmp_path, stalling_hook, ending):
+    end_with_a_stall(files[2:])
     command = [sys.executable, write_lines(tmp_path / "script.py", [SCRIPT]), tmp_path]
     environment = os.environ | {"STALL": "1", "PYTHONPATH": str(ROOT)}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -160,8 +177,9 @@ def test_workers_end_with_their_parent_and_the_build_resumes(build, files, tmp_p
     if ending == "ctrl-c":
         assert (parent.returncode, printed) == (130, "started\nTokenizing key ...\n")
     assert len(list(tmp_path.glob("cache/parts/*/part.json"))) == 2
+    assert len(list(tmp_path.glob("cache/parts/*/shard-00001.json"))) == 4
     for cache in ("cache", "alone"):
-        build(files, Workers(1), cache, load_tokenizer("protein"), transform=f"{hook}:f")
+        build(files, Workers(1), cache, load_tokenizer("protein"), transform=f"{stalling_hook}:f")
     assert part_files(tmp_path / "cache") == part_files(tmp_path / "alone")
 
 
@@ -172,13 +190,11 @@ def test_without_ray_the_error_names_the_extra(build, files, monkeypatch):
 
 
 @pytest.mark.slow
-def test_ray_survives_a_lost_node_and_writes_the_same_bytes(build, files, tmp_path):
-    for file in files[1:3]:
-        write_lines(file, [file.stem, "STALL"])
-    hook = write_lines(tmp_path / "hook.py", [STALLING_HOOK])
+def test_ray_survives_a_lost_node_and_writes_the_same_bytes(build, files, tmp_path, stalling_hook):
+    end_with_a_stall(files)
     command = isolated(sys.executable, "-m", "tests.store.on_ray", tmp_path)
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
 
-    build(files, Workers(1), "alone", load_tokenizer("protein"), transform=f"{hook}:f")
+    build(files, Workers(1), "alone", load_tokenizer("protein"), transform=f"{stalling_hook}:f")
     assert part_files(tmp_path / "cache") == part_files(tmp_path / "alone")
