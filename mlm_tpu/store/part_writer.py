@@ -156,8 +156,9 @@ class PartWriter:
             assert description is not None
             shards += description.shards
             counts.update(description.counts)
-        # They count as skipped, and as nothing else.
-        counts.subtract(read=self._records_with_bad_ids, without_tokens=self._records_with_bad_ids)
+        if self._records_with_bad_ids:  # They count as skipped, and as nothing else.
+            counts["read"] -= self._records_with_bad_ids
+            counts["without_tokens"] -= self._records_with_bad_ids
         return Part(self._plan.folder, shards, counts, self._context.notes)
 
 

@@ -55,6 +55,7 @@ class TokenizedRecords(NamedTuple):
 
 def tokenize(records: list[str] | TokenIds, groups: Hashes, tokenizer: Tokenizer) -> TokenizedRecords:
     """An empty text is one that data.transform dropped. It is counted and left out, like one without a token."""
+    ids: NDArray[np.integer]
     if isinstance(records, TokenIds):
         ids, lengths = records
         hashes = _hash_ids(records)
@@ -89,4 +90,4 @@ def hash_texts(texts: Sequence[str]) -> Hashes:
 def _hash_ids(records: TokenIds) -> Hashes:
     """[records]: the hash of each one's ids. It picks the validation records, so it is fixed."""
     ids_per_record = np.split(records.ids.astype("<u4"), np.cumsum(records.lengths)[:-1])
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, ids_per_record), np.uint64, len(records.lengths))
+    return np.array([xxhash.xxh3_64_intdigest(ids.tobytes()) for ids in ids_per_record], np.uint64)

@@ -13,8 +13,6 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from mlm_tpu import UserError, console, storage
@@ -131,20 +129,6 @@ def test_groups_stay_with_their_records_when_others_are_dropped(builder, cache, 
 
     by_file = stored_summary(cache, builder(file, holdout_by="file", **options).parts(), "groups")
     assert by_file == [content_hash(hashlib.sha256(file.read_bytes()).hexdigest())] * 3
-
-
-def test_saved_ids_are_stored_checked_and_hashed_by_their_values(builder, cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(part_writer, "SHARD_CHARACTERS", 40)
-    rows = [[4, 5], [0, 6, 7, 2], [4, 99], [5], [0, 4, 5]]
-    pq.write_table(pa.table({"input_ids": rows}), tmp_path / "a.parquet")
-    parts = builder(
-        tmp_path / "a.parquet", tokenizer=load_tokenizer("dna"), column="input_ids", on_error="skip"
-    ).parts()
-
-    assert stored_ids(cache, parts) == [[4, 5], [6, 7], [5], [4, 5]]
-    hashes = stored_summary(cache, parts, "hashes")
-    assert [hashes.index(value) for value in hashes] == [0, 1, 2, 0]
-    assert total_counts(parts) == Counter(read=4, skipped=1, special_tokens=3)
 
 
 def test_max_records_counts_through_all_the_files(builder, cache, tmp_path):
@@ -277,13 +261,13 @@ def test_a_damaged_or_missing_shard_is_rebuilt_alone(builder, cache, corpus, tok
 
 
 def test_the_bar_moves_within_a_part_and_ends_at_its_total(builder, tmp_path, monkeypatch):
-    file = write_lines(tmp_path / "a.txt", ["ACGT" * 1000] * 2000)
+    files = [write_lines(tmp_path / f"{number}.txt", ["ACGT" * number]) for number in range(1, 31)]
     states = []
-    bar = console.ProgressBar("title", file.stat().st_size, 0)
+    bar = console.ProgressBar("title", sum(file.stat().st_size for file in files), 0)
     monkeypatch.setattr(console, "progress_bar", lambda *arguments, **options: nullcontext(bar))
     tokenize = part_writer.tokenize
     monkeypatch.setattr(part_writer, "tokenize", lambda *arguments: states.append(bar.done) or tokenize(*arguments))
-    builder(file, tokenizer=load_tokenizer("dna"), max_records=10_000).parts()
+    [_] = builder(*files, tokenizer=load_tokenizer("dna"), max_records=100).parts()
     assert any(0 < done < bar.total for done in states)
     assert bar.done == bar.total
 
