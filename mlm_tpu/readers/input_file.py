@@ -125,7 +125,7 @@ class InputFile:
         for block, line_count in self._unchecked_line_blocks(newline, max_characters):
             text = block.text
             may_pass_blank_limit = block.number + line_count - 1 - last_filled > limits.MAX_BLANK_LINES
-            if len(text) > max_characters or may_pass_blank_limit or NOT_TEXT in text or _BOM in text:
+            if len(text) > max_characters or may_pass_blank_limit or _has_marks(text):
                 for number, line in block.lines():
                     self._check_line(number, line, last_filled, max_characters)
                     if not line.isspace():
@@ -152,7 +152,7 @@ class InputFile:
             )
 
     def _unchecked_line_blocks(self, newline: str | None, max_characters: int) -> Iterator[tuple[LineBlock, int]]:
-        """Each block, and its number of lines. From the first undecodable bytes on, a block is one line."""
+        """Each block, and its number of lines. A line with NOT_TEXT or a byte-order mark is a block of its own."""
         lines_done = 0
         self._has_met_undecodable = False
         if self.encoding not in _ENCODINGS_OF_SURROGATES:
@@ -161,12 +161,12 @@ class InputFile:
                     text += stream.readline(max_characters + 1)
                     self._context.position = self.stored_position()
                     line_count = _count_lines(text)
-                    yield LineBlock(lines_done + 1, text), line_count
+                    block = LineBlock(lines_done + 1, text)
+                    yield from _join_lines(block.lines()) if _has_marks(text) else [(block, line_count)]
                     lines_done += line_count
                 return
         lines = self._decode(io.TextIOWrapper.readline, max_characters + 1, newline)
-        for number, line in islice(enumerate(lines, 1), lines_done, None):
-            yield LineBlock(number, line), 1
+        yield from _join_lines(islice(enumerate(lines, 1), lines_done, None))
 
     def blocks(self) -> Iterator[str]:
         """The text in pieces of a bounded size, without its byte-order mark."""
@@ -247,6 +247,30 @@ def open_input(path: Location, context: ReadContext, piece: range | None = None)
         if is_system_error:
             raise
         raise UserError(f"{path} is cut short or damaged ({first_line(error)}).\nDownload or copy it again.") from None
+
+
+def _has_marks(text: str) -> bool:
+    return NOT_TEXT in text or _BOM in text
+
+
+def _join_lines(lines: Iterator[NumberedLine]) -> Iterator[tuple[LineBlock, int]]:
+    """Blocks of consecutive lines, and their numbers of lines. A line with marks stays alone."""
+    pending: list[str] = []
+    characters = 0
+    for number, line in lines:
+        stays_alone = _has_marks(line)
+        if not stays_alone:
+            pending.append(line)
+            characters += len(line)
+            first_number = number + 1 - len(pending)
+        if pending and (stays_alone or characters >= _BLOCK_CHARACTERS):
+            yield LineBlock(first_number, "".join(pending)), len(pending)
+            pending = []
+            characters = 0
+        if stays_alone:
+            yield LineBlock(number, line), 1
+    if pending:
+        yield LineBlock(first_number, "".join(pending)), len(pending)
 
 
 def _count_lines(text: str) -> int:
