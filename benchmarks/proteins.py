@@ -7,7 +7,7 @@ from benchmarks.corpora import corpus
 from benchmarks.wikitext import pytorch_loss
 from mlm_tpu.commands.stages.inputs import read_inputs
 from mlm_tpu.commands.stages.run_plan import plan_run
-from mlm_tpu.store.format_1.token_store import unigram_entropy
+from mlm_tpu.store.statistics import unigram_entropy
 
 ESM2 = "facebook/esm2_t6_8M_UR50D"
 
@@ -30,7 +30,7 @@ def from_e_coli_to_yeast(folder: str) -> None:
     for masked in ([], ["objective.mask_replace_prob=1", "objective.random_replace_prob=0"]):
         config = mlm_tpu.load_config("antibody", [*data, *small, *run, *masked, "data.column=null"])
         summary = mlm_tpu.train(config, restart=True)
-        yeast = plan_run(read_inputs(config)).dataset.splits["test"].records
+        yeast = plan_run(read_inputs(config)).dataset.splits["test"].sources
         print(f"On yeast {masked}: loss {summary['test_loss']:.3f}; unigram entropy {unigram_entropy(yeast):.3f}")
 
 

@@ -42,9 +42,10 @@ def prepare(work: Work, overrides: list[str]) -> None:
     (folder / "given.yaml").write_text(json.dumps(settings | {"data": {"holdout": 0, "overlong": "truncate"}}))
     plan = plan_run(read_inputs(mlm_tpu.load_config(folder / "given.yaml", overrides)))
     write_manifest_and_tokenizer(plan)
-    records = plan.dataset.train.records
+    [source] = plan.dataset.train.sources
+    records = source.load(np.arange(source.blocks))
     lengths = np.minimum(records.lengths, SizeTable(plan.loader.task, LENGTH).max_tokens)
-    np.savez(folder / "records.npz", tokens=records.store.read(records.starts, lengths), lengths=lengths)
+    np.savez(folder / "records.npz", tokens=records.read(records.starts, lengths), lengths=lengths)
 
 
 def run_side(side: str, work: Work) -> dict[str, float]:

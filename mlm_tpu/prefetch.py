@@ -1,5 +1,6 @@
-"""An ordered, bounded map on background threads."""
+"""Work that is done on background threads, before its result is needed."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,3 +30,17 @@ def map_ahead(
             yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_background(function: Callable[[], Result]) -> Future[Result]:
+    """Call `function` on a thread that, unlike a pool's, does not keep the process from ending."""
+    future: Future[Result] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, name="prefetch", daemon=True).start()
+    return future

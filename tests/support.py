@@ -4,7 +4,6 @@ import json
 import random
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +12,12 @@ import pytest
 
 import mlm_tpu
 from mlm_tpu.batching.building import build_loader
-from mlm_tpu.cache import Cache
 from mlm_tpu.commands import inspect
 from mlm_tpu.commands.stages.inputs import read_inputs
 from mlm_tpu.commands.stages.run_plan import plan_run
 from mlm_tpu.config.schema import BatchConfig, ObjectiveConfig
-from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store.format_1.builder import StoreBuilder
-from mlm_tpu.store.format_1.token_store import Records, TokenStore
+from mlm_tpu.store.histograms import LengthHistogram
+from mlm_tpu.store.records import Records
 from mlm_tpu.tasks.masked_lm import MaskedLM
 from mlm_tpu.tasks.span_corruption import SpanCorruption
 
@@ -60,10 +57,29 @@ def tiny(corpus, folder, *overrides):
     return mlm_tpu.load_config(TINY, tiny_arguments(corpus, folder, *overrides)[1:])
 
 
-def records_of(lines, tokenizer):
-    with tempfile.TemporaryDirectory() as folder:  # A mapped store outlives its files.
-        corpus = Corpus("data.train", [write_lines(Path(folder) / "lines.txt", lines)])
-        return Records.whole(TokenStore(StoreBuilder(corpus, tokenizer, Cache.at(folder)).folder()))
+class ListedSource:
+    """A stored source of these records, which are lists of token ids. It notes the blocks that are loaded."""
+
+    def __init__(self, records, block_records=2048):
+        self._blocks = [records[start : start + block_records] for start in range(0, len(records), block_records)]
+        self.blocks = len(self._blocks)
+        self.histogram = self.read_histogram(range(self.blocks))
+        self.loaded = []
+
+    def read_histogram(self, blocks):
+        return LengthHistogram.of(np.array([len(record) for block in blocks for record in self._blocks[block]], int))
+
+    def load(self, blocks):
+        self.loaded.append(list(blocks))
+        records = [np.array(record, np.int32) for block in blocks for record in self._blocks[block]]
+        return Records.end_to_end(records, np.array([len(record) for record in records], int))
+
+
+def all_records(split):
+    """The token ids of each record of a split."""
+    records = Records.concatenate([source.load(np.arange(source.blocks)) for source in split.sources])
+    tokens = records.read(records.starts, records.lengths)
+    return [ids.tolist() for ids in np.split(tokens, records.lengths.cumsum()[:-1])]
 
 
 def task_for(tokenizer, max_length=64, **settings):
@@ -74,7 +90,8 @@ def task_for(tokenizer, max_length=64, **settings):
 def loader_of(lines, tokenizer, overlong="split", seed=0, task=None, **batch):
     batch = BatchConfig(**{"max_length": 64, "tokens": 256} | batch)
     task = task or task_for(tokenizer, batch.max_length)
-    return build_loader(records_of(lines, tokenizer), task, batch, overlong=overlong, seed=seed, batch_order=1)
+    source = ListedSource([ids for ids in tokenizer.encode(lines) if ids])
+    return build_loader([source], task, batch, overlong=overlong, seed=seed, batch_order=2)
 
 
 def plan_for(config):

@@ -1,72 +1,126 @@
 """Cutting records into examples that fit a row. An example is what gets one attention segment."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from mlm_tpu.store.format_1.token_store import Ints, Records
+from mlm_tpu.store.arrays import Ints
+from mlm_tpu.store.histograms import LengthHistogram
+from mlm_tpu.store.records import Records
 from mlm_tpu.tasks.hashing import Keys, Purpose, hashed, randint
 from mlm_tpu.tasks.ragged import Ragged
 from mlm_tpu.tasks.task import Tokens
 
 
 class ExampleReader(Protocol):
-    """A split's examples. Their order is part of a run: an example's masks and crops come from a hash of its index."""
+    """The examples of some groups of records. Their order is part of a run, since it decides their ids."""
 
     lengths: Ints  # [examples]
-    source_ends: Ints  # [sources]: where each source's examples end
+    group_ends: Ints  # [groups]: where each group's examples end
 
     def read(self, indices: Ints, keys: Keys) -> Tokens:
         """The tokens of these examples, end to end."""
 
 
+class Cutter(Protocol):
+    def cut(self, groups: Sequence[Records]) -> ExampleReader:
+        """No example has tokens of two groups."""
+
+    def histogram(self, group: LengthHistogram) -> Ints:
+        """[max_tokens + 1]: how many examples of each length `cut` makes of one group's records."""
+
+
+@dataclass(frozen=True)
+class RecordCutter:
+    max_tokens: int
+    overlong: str
+
+    def cut(self, groups: Sequence[Records]) -> "RecordExamples":
+        return RecordExamples(groups, self.max_tokens, self.overlong)
+
+    def histogram(self, group: LengthHistogram) -> Ints:
+        histogram = np.zeros(self.max_tokens + 1, np.int64)
+        if self.overlong != "split":
+            np.add.at(histogram, np.minimum(group.lengths, self.max_tokens), group.counts)
+            return histogram
+        full_pieces = (group.lengths - 1) // self.max_tokens  # before the last piece
+        histogram[self.max_tokens] = full_pieces @ group.counts
+        np.add.at(histogram, group.lengths - full_pieces * self.max_tokens, group.counts)
+        return histogram
+
+
+@dataclass(frozen=True)
+class StreamCutter:
+    max_tokens: int
+    separator: int | None
+
+    def cut(self, groups: Sequence[Records]) -> "ConcatenatedExamples":
+        return ConcatenatedExamples(groups, self.max_tokens, self.separator)
+
+    def histogram(self, group: LengthHistogram) -> Ints:
+        separators = 0 if self.separator is None else max(group.records - 1, 0)
+        full_examples, rest = divmod(group.tokens + separators, self.max_tokens)
+        histogram = np.zeros(self.max_tokens + 1, np.int64)
+        histogram[self.max_tokens] = full_examples
+        if rest:
+            histogram[rest] = 1
+        return histogram
+
+
 class RecordExamples:
     """One example per record. A longer one than `max_tokens` is split, cropped anew for each key, or truncated."""
 
-    def __init__(self, records: Records, max_tokens: int, overlong: str) -> None:
-        starts = records.starts
-        lengths = records.lengths
-        self.source_ends = records.source_ends
+    def __init__(self, groups: Sequence[Records], max_tokens: int, overlong: str) -> None:
+        records = Records.concatenate(groups)
+        self.lengths = records.lengths
+        self.group_ends = np.cumsum([len(group) for group in groups])
+        self._records = records
+        self._starts = records.starts
+        self._is_cropped = overlong == "crop"
+
+        long = np.flatnonzero(records.lengths > max_tokens)
+        if not len(long):
+            return
+        self.lengths = np.minimum(records.lengths, max_tokens)
         if overlong == "split":
-            # Long records are few, so their later pieces are inserted behind them.
-            long = np.flatnonzero(lengths > max_tokens)
-            later_pieces = Ragged((lengths[long] - 1) // max_tokens)
+            # A long record's later pieces are inserted behind it.
+            later_pieces = Ragged((records.lengths[long] - 1) // max_tokens)
             insert_at = later_pieces.repeat(long + 1)
             tokens_before = (later_pieces.offsets + 1) * max_tokens
-            starts = np.insert(starts, insert_at, later_pieces.repeat(starts[long]) + tokens_before)
-            lengths = np.insert(lengths, insert_at, later_pieces.repeat(lengths[long]) - tokens_before)
-            self.source_ends = self.source_ends + np.searchsorted(insert_at, self.source_ends, side="right")
-        self.lengths = np.minimum(lengths, max_tokens)
-        self._store = records.store
-        self._starts = starts
-        self._max_crop_offsets = lengths - self.lengths if overlong == "crop" else None
+            piece_starts = later_pieces.repeat(records.starts[long]) + tokens_before
+            piece_lengths = np.minimum(later_pieces.repeat(records.lengths[long]) - tokens_before, max_tokens)
+            self._starts = np.insert(self._starts, insert_at, piece_starts)
+            self.lengths = np.insert(self.lengths, insert_at, piece_lengths)
+            self.group_ends += np.searchsorted(insert_at, self.group_ends, side="right")
 
     def read(self, indices: Ints, keys: Keys) -> Tokens:
         starts = self._starts[indices]
-        if self._max_crop_offsets is not None:
-            starts = starts + randint(hashed(Purpose.CROP, keys), self._max_crop_offsets[indices] + 1)
-        return self._store.read(starts, self.lengths[indices])
+        lengths = self.lengths[indices]
+        if self._is_cropped:
+            max_offsets = self._records.lengths[indices] - lengths
+            starts = starts + randint(hashed(Purpose.CROP, keys), max_offsets + 1)
+        return self._records.read(starts, lengths)
 
 
 class ConcatenatedExamples:
-    """Each source's records joined into one stream, in file order, and cut into examples of `max_tokens`."""
+    """Each group's records joined into one stream, in file order, and cut into examples of `max_tokens`."""
 
-    def __init__(self, records: Records, max_tokens: int, separator: int | None) -> None:
+    def __init__(self, groups: Sequence[Records], max_tokens: int, separator: int | None) -> None:
         separator_length = 0 if separator is None else 1
-        self._store = records.store
-        self._record_starts = records.starts
-        self._record_lengths = records.lengths
+        self._records = Records.concatenate(groups)
         self._separator = separator
-        self._stream = Ragged(self._record_lengths + separator_length)
+        self._stream = Ragged(self._records.lengths + separator_length)
 
-        source_bounds = np.append(0, self._stream.ends)[np.append(0, records.source_ends)]
-        source_starts = source_bounds[:-1]
-        source_stops = source_bounds[1:] - separator_length  # The task ends a source's last example itself.
-        source_lengths = np.maximum(source_stops - source_starts, 0)
-        by_source = Ragged(-(-source_lengths // max_tokens))
-        self._starts_in_stream = by_source.repeat(source_starts) + by_source.offsets * max_tokens
-        self.lengths = np.minimum(by_source.repeat(source_stops) - self._starts_in_stream, max_tokens)
-        self.source_ends = by_source.ends
+        group_bounds = np.append(0, self._stream.ends)[np.cumsum([0, *map(len, groups)])]
+        group_starts = group_bounds[:-1]
+        group_stops = group_bounds[1:] - separator_length  # The task ends a group's last example itself.
+        group_lengths = np.maximum(group_stops - group_starts, 0)
+        by_group = Ragged(-(-group_lengths // max_tokens))
+        self._starts_in_stream = by_group.repeat(group_starts) + by_group.offsets * max_tokens
+        self.lengths = np.minimum(by_group.repeat(group_stops) - self._starts_in_stream, max_tokens)
+        self.group_ends = by_group.ends
 
     def read(self, indices: Ints, keys: Keys) -> Tokens:
         starts = self._starts_in_stream[indices]
@@ -78,10 +132,10 @@ class ConcatenatedExamples:
         records = parts.ranges(first_record)
         part_starts = np.maximum(parts.repeat(starts) - self._stream.starts[records], 0)
         part_stops = parts.repeat(stops) - self._stream.starts[records]
-        part_lengths = np.minimum(part_stops, self._record_lengths[records]) - part_starts
+        part_lengths = np.minimum(part_stops, self._records.lengths[records]) - part_starts
 
-        tokens = self._store.read(self._record_starts[records] + part_starts, part_lengths)
+        tokens = self._records.read(self._records.starts[records] + part_starts, part_lengths)
         if self._separator is None:
             return tokens
-        reaches_separator = part_stops > self._record_lengths[records]
+        reaches_separator = part_stops > self._records.lengths[records]
         return np.insert(tokens, np.cumsum(part_lengths)[reaches_separator], self._separator)

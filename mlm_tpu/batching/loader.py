@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlm_tpu.batching.collate import CollateHook
-from mlm_tpu.batching.epoch_sampler import EpochSampler
-from mlm_tpu.batching.examples import ExampleReader
+from mlm_tpu.batching.packed_window import PlannedBatch
 from mlm_tpu.batching.packing import Bucket
-from mlm_tpu.batching.planner import BatchPlanner, PlannedBatch
+from mlm_tpu.batching.planner import BatchPlanner
 from mlm_tpu.store.arrays import Ints
 from mlm_tpu.tasks.hashing import Purpose, hashed
 from mlm_tpu.tasks.ragged import Ragged
@@ -20,43 +19,36 @@ PREFETCHED_BATCHES = 4
 
 @dataclass(frozen=True)
 class Loader:
-    examples: ExampleReader
     task: Task
     planner: BatchPlanner
     collate: CollateHook | None = None
 
     def batch(self, number: int, rows: Ints | None = None) -> Arrays:
         """Batch `number`, counted from 0: all of its rows, or these alone."""
-        planned = self.planner.plan(number)
-        if rows is None:
-            rows = np.arange(planned.bucket.rows)
-        arrays = self.read(planned.select(rows))
+        planned = self.planner.plan(number, rows)
+        arrays = self.read(planned)
         if self.collate:
+            if rows is None:
+                rows = np.arange(planned.bucket.rows)
             self.collate.apply(arrays, self.task.arrays, seed=self.planner.seed, step=number + 1, rows=rows)
         return arrays
 
     def empty_batch(self, bucket: Bucket) -> Arrays:
         """A batch of padding alone, in this bucket's shapes."""
-        return self.read(PlannedBatch.empty(bucket))
-
-    def real_tokens(self, planned: PlannedBatch) -> int:
-        """The batch's input tokens, without padding."""
-        return int(self.task.sizes(self.examples.lengths[planned.examples]).inputs.sum())
+        widths = {Axis.INPUTS: bucket.length, Axis.TARGETS: bucket.targets}
+        return {
+            spec.name: np.full((bucket.rows, widths[spec.axis]), spec.padding, spec.dtype) for spec in self.task.arrays
+        }
 
     def for_source(self, source: int) -> "Loader | None":
         """One source's examples, with the masks and the shapes that they have among the others. None if it has none."""
-        start, end = np.append(0, self.examples.source_ends)[source : source + 2].tolist()
-        if start == end:
-            return None
-        batch_tokens = max(bucket.rows * bucket.length for bucket in self.planner.buckets)
-        sampler = EpochSampler(self.examples.lengths[start:end], batch_tokens, first_example=start)
-        return replace(self, planner=self.planner.with_sampler(sampler))
+        sampler = self.planner.sampler.for_source(source)
+        return replace(self, planner=self.planner.with_sampler(sampler)) if sampler else None
 
     def read(self, planned: PlannedBatch) -> Arrays:
-        keys = hashed(Purpose.CORRUPTION, self.planner.seed, planned.epochs, planned.examples)
-        text = self.examples.read(planned.examples, keys)
-        layout = Ragged(self.examples.lengths[planned.examples])
-        encoded = self.task.encode(Examples(text, layout, keys))
+        keys = hashed(Purpose.CORRUPTION, self.planner.seed, planned.examples.epochs, planned.examples.ids)
+        text = planned.reader.read(planned.examples.indices, keys)
+        encoded = self.task.encode(Examples(text, Ragged(planned.lengths), keys))
 
         inputs = _PackedAxis(planned.rows, encoded.inputs, planned.bucket.length)
         targets = _PackedAxis(planned.rows, encoded.targets, planned.bucket.targets)

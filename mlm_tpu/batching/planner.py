@@ -1,44 +1,61 @@
-"""Which examples make up batch number n: a pure function of the seed and the examples' lengths.
+"""Which examples make up batch number n: a pure function of the seed and the data.
 
-An epoch's windows are packed one at a time. A window has the same histogram, and so the same number of batches, in
-every epoch. Any batch is therefore found from its number alone, on any host.
+Windows are packed one at a time, and differ in their number of batches. So a batch is found by counting windows, from
+the first or from a cursor. The counting reads histograms, and no token.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import Future
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
+from mlm_tpu.batching.packed_window import PackedWindow, PlannedBatch
 from mlm_tpu.batching.packing import Bucket, RowPattern, SizeTable, count_batches, pack
-from mlm_tpu.batching.sampler import ABSENT, Sampler
+from mlm_tpu.batching.sampler import Sampler
+from mlm_tpu.prefetch import in_background
 from mlm_tpu.store.arrays import Ints
-from mlm_tpu.tasks.hashing import Purpose, permutation
-from mlm_tpu.tasks.ragged import Ragged
+
+# These turn train.epochs into steps, so stored runs depend on them.
+_MAX_COUNTED_WINDOWS_PER_EPOCH = 8  # A longer epoch is estimated
+_SAMPLED_WINDOWS = 4  # from so many.
+_MAX_COUNTED_WINDOWS = 256  # Beyond these, a run's further windows are taken to be like them.
 
 
-@dataclass(frozen=True)
-class PlannedBatch:
-    """One batch, before its tokens are read."""
+class Cursor(NamedTuple):
+    """Where a window begins. It only saves counting the windows before."""
+
+    window: int
+    first_batch: int
+
+
+START = Cursor(0, 0)
+
+
+class BatchInfo(NamedTuple):
+    """What every host knows of a batch, whichever rows it loads."""
 
     bucket: Bucket
-    rows: Ragged  # which of the examples are in which row
-    examples: Ints
-    epochs: Ints  # how often each example has been seen before
+    real_tokens: int  # input tokens without padding
+    cursor: Cursor  # of its window
 
-    @classmethod
-    def empty(cls, bucket: Bucket) -> "PlannedBatch":
-        nothing = np.zeros(0, np.int64)
-        return cls(bucket, Ragged(np.zeros(bucket.rows, np.int64)), examples=nothing, epochs=nothing)
 
-    def select(self, rows: Ints) -> "PlannedBatch":
-        """These rows alone. A number past the batch's last row gives an empty one."""
-        clipped = np.minimum(rows, len(self.rows.lengths) - 1)
-        selected = Ragged(np.where(rows == clipped, self.rows.lengths[clipped], 0))
-        indices = selected.ranges(self.rows.starts[clipped])
-        return PlannedBatch(self.bucket, selected, self.examples[indices], self.epochs[indices])
+class _WindowSize(NamedTuple):
+    batches: Ints  # [used buckets]
+    real_tokens: float
 
 
 class BatchPlanner:
+    """
+    Attributes:
+        batches_by_bucket: an epoch's batches, for each bucket that the run may use.
+        steps_per_epoch: their sum. For an epoch of many windows, both are estimates.
+        packing_efficiency: the share of the input positions that hold a real token.
+    """
+
     def __init__(
         self, sampler: Sampler, sizes: SizeTable, buckets: Sequence[Bucket], seed: int, *, share_rows: bool
     ) -> None:
@@ -47,88 +64,118 @@ class BatchPlanner:
         self.buckets = list(buckets)
         self.seed = seed
         self._share_rows = share_rows
+        self._pack = lru_cache(maxsize=2)(self._pack_uncached)
+        self._measure = lru_cache(maxsize=_MAX_COUNTED_WINDOWS)(self._measure_uncached)
 
-        self._batch_counts = self._count_batches()
-        self._batches_by_window = Ragged(self._batch_counts.sum(axis=1))
-        self.steps_per_epoch = self._batches_by_window.size
-        # The batches of one epoch, for the buckets that have any.
+        self._used_buckets = self.buckets
+        if not sampler.is_periodic:  # No window may ask for a program that was not compiled.
+            typical = pack(sampler.typical_histogram(), sizes, buckets, share_rows=share_rows)
+            self._used_buckets = [bucket for bucket, patterns in zip(buckets, typical, strict=True) if patterns]
+
+        batches, real_tokens = self._measure_epoch()
         self.batches_by_bucket: dict[Bucket, int] = {
-            bucket: int(count) for bucket, count in zip(buckets, self._batch_counts.sum(axis=0), strict=True) if count
+            bucket: round(count)
+            for bucket, count in zip(self._used_buckets, batches.tolist(), strict=True)
+            if count or not sampler.is_periodic
         }
-        self._last_window: tuple[tuple[int, int], list[PlannedBatch]] | None = None
+        self.steps_per_epoch = sum(self.batches_by_bucket.values())
+        positions = [bucket.rows * bucket.length for bucket in self._used_buckets]
+        self.packing_efficiency = real_tokens / float(batches @ positions)
 
-    @property
-    def packing_efficiency(self) -> float:
-        """The share of an epoch's input positions that hold a real token."""
-        by_length = zip(self.sampler.epoch_histogram, self.sizes.inputs, strict=False)
-        real_tokens = sum(count * inputs for count, inputs in by_length)
-        positions = sum(bucket.rows * bucket.length * count for bucket, count in self.batches_by_bucket.items())
-        return real_tokens / positions
+        self._cursor = START
+        self._current: tuple[int, PackedWindow] | None = None
+        self._next: tuple[int, Future[PackedWindow]] | None = None
 
-    def plan(self, number: int) -> PlannedBatch:
-        """Batch `number`, counted from 0 through all epochs."""
-        epoch, index = divmod(number, self.steps_per_epoch)
-        window = int(np.searchsorted(self._batches_by_window.ends, index, side="right"))
-        cached = self._last_window
-        if cached is None or cached[0] != (epoch, window):
-            cached = self._last_window = ((epoch, window), self._plan_window(epoch, window))
-        _, batches = cached
-        return batches[index - self._batches_by_window.starts[window]]
+    def plan(self, number: int, rows: Ints | None = None) -> PlannedBatch:
+        """Batch `number`, counted from 0 through all epochs: all of its rows, or these alone."""
+        window, index = self._find(number)
+        return window.plan(index, np.arange(window.bucket(index).rows) if rows is None else rows)
+
+    def describe(self, number: int) -> BatchInfo:
+        window, index = self._find(number)
+        return BatchInfo(window.bucket(index), window.real_tokens(index), self._cursor)
+
+    def resume_from(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+
+    def first_epoch(self) -> range:
+        """The numbers of its batches, counted exactly."""
+        return range(sum(self._count_batches(window) for window in range(self.sampler.windows)))
+
+    def count_steps(self, epochs: Fraction) -> int:
+        """The batches of so many epochs: counted for a corpus of a few windows, and else estimated."""
+        if self.sampler.is_periodic or self.sampler.windows > _MAX_COUNTED_WINDOWS_PER_EPOCH:
+            return math.ceil(epochs * self.steps_per_epoch)
+        windows = epochs * self.sampler.windows
+        counts = [self._count_batches(window) for window in range(min(math.ceil(windows), _MAX_COUNTED_WINDOWS))]
+        if windows > len(counts):
+            return math.ceil(windows * sum(counts) / len(counts))
+        unused_share_of_last = len(counts) - windows
+        return math.ceil(sum(counts) - unused_share_of_last * counts[-1])
 
     def with_sampler(self, sampler: Sampler) -> "BatchPlanner":
         """A planner for some of the same examples, in the buckets that this one uses."""
         return BatchPlanner(sampler, self.sizes, list(self.batches_by_bucket), self.seed, share_rows=self._share_rows)
 
-    def _count_batches(self) -> Ints:
-        """[windows, buckets]. A window with the same histogram as the one before is not packed again."""
-        counts: list[list[int]] = []
-        previous = None
-        for window in range(self.sampler.windows):
-            histogram = self.sampler.window_histogram(window)
-            is_repeat = previous is not None and np.array_equal(histogram, previous)
-            counts.append(counts[-1] if is_repeat else count_batches(self._pack(histogram), self.buckets))
-            previous = histogram
-        return np.array(counts)
+    def _find(self, number: int) -> tuple[PackedWindow, int]:
+        """The window that has a batch, and the batch's index in it."""
+        window, first_batch = self._cursor if self._cursor.first_batch <= number else START
+        if self.sampler.is_periodic:
+            epochs = (number - first_batch) // self.steps_per_epoch
+            window += epochs * self.sampler.windows
+            first_batch += epochs * self.steps_per_epoch
+        while True:
+            is_current = self._current is not None and self._current[0] == window
+            # A window that is loaded anyway tells its own length.
+            batches = len(self._enter(window)) if is_current or number == first_batch else self._count_batches(window)
+            if number < first_batch + batches:
+                self._cursor = Cursor(window, first_batch)
+                return self._enter(window), number - first_batch
+            window += 1
+            first_batch += batches
 
-    def _pack(self, histogram: Ints) -> list[list[RowPattern]]:
-        return pack(histogram.tolist(), self.sizes, self.buckets, share_rows=self._share_rows)
+    def _enter(self, window: int) -> PackedWindow:
+        """Make a window the current one, and start to load the next."""
+        if self._current and self._current[0] == window:
+            return self._current[1]
+        self._current = None  # Its memory is free before another window is loaded.
+        is_prefetched = self._next is not None and self._next[0] == window
+        packed = self._next[1].result() if self._next and is_prefetched else self._load(window)
+        self._current = (window, packed)
+        if self.sampler.windows > 1:  # Otherwise the next window has the same blocks.
+            self._next = (window + 1, in_background(lambda: self._load(window + 1)))
+        return packed
 
-    def _plan_window(self, epoch: int, window: int) -> list[PlannedBatch]:
-        """Shuffle each bucket's rows into batches, and then the batches of all buckets."""
-        all_rows = self._fill_rows(epoch, window)
-        batches: list[PlannedBatch] = []
-        first_row = 0
-        for bucket, batch_count in zip(self.buckets, self._batch_counts[window], strict=True):
-            row_count = batch_count * bucket.rows
-            row_order = first_row + permutation(row_count, Purpose.ROW_ORDER, self.seed, epoch, window, bucket.length)
-            for rows in row_order.reshape(batch_count, bucket.rows):
-                batches.append(replace(all_rows.select(rows), bucket=bucket))
-            first_row += row_count
-        batch_order = permutation(len(batches), Purpose.BATCH_ORDER, self.seed, epoch, window)
-        return [batches[index] for index in batch_order]
+    def _load(self, number: int) -> PackedWindow:
+        window = self.sampler.load(number)
+        packed = dict(zip(self._used_buckets, self._pack(tuple(window.histogram.tolist())), strict=True))
+        epoch, window_in_epoch = divmod(number, self.sampler.windows)
+        return PackedWindow(window, packed, self.sizes, key=(self.seed, epoch, window_in_epoch))
 
-    def _fill_rows(self, epoch: int, window: int) -> PlannedBatch:
-        """All rows of a window, bucket after bucket, with a sampled example in each place of their patterns.
+    def _measure_epoch(self) -> tuple[np.ndarray, float]:
+        """The batches of each used bucket in the first epoch, and its real tokens."""
+        windows = range(self.sampler.windows)
+        is_estimated = not self.sampler.is_periodic and len(windows) > _MAX_COUNTED_WINDOWS_PER_EPOCH
+        sizes = [self._measure(window) for window in (windows[:_SAMPLED_WINDOWS] if is_estimated else windows)]
+        batches = np.sum([size.batches for size in sizes], axis=0)
+        measured_tokens = sum(size.real_tokens for size in sizes)
+        epoch_tokens = self._count_real_tokens(self.sampler.epoch_histogram)
+        if is_estimated:
+            return batches * epoch_tokens / measured_tokens, epoch_tokens
+        return batches, epoch_tokens if self.sampler.is_periodic else measured_tokens
 
-        The caller selects each batch's rows, and gives it its own bucket.
-        """
-        patterns: list[RowPattern] = []
-        packed = self._pack(self.sampler.window_histogram(window))
-        for bucket, bucket_patterns in zip(self.buckets, packed, strict=True):
-            # Empty rows join the shuffle, so they spread over a bucket's batches and leave none nearly empty.
-            empty_rows = -sum(pattern.rows for pattern in bucket_patterns) % bucket.rows
-            patterns += [*bucket_patterns, RowPattern((), empty_rows)]
-        places_by_row = Ragged(np.repeat([len(p.lengths) for p in patterns], [p.rows for p in patterns]))
-        place_lengths = np.concatenate([np.tile(np.array(p.lengths, np.int64), p.rows) for p in patterns])
+    def _count_batches(self, window: int) -> int:
+        if self.sampler.is_periodic:
+            window %= self.sampler.windows
+        return int(self._measure(window).batches.sum())
 
-        smallest_dtype = np.min_scalar_type(place_lengths.max())  # NumPy sorts small integers by radix.
-        places_by_length = np.argsort(place_lengths.astype(smallest_dtype), kind="stable")
-        sample = self.sampler.sample(self.seed, epoch, window)
-        examples = np.empty_like(place_lengths)
-        examples[places_by_length] = sample.examples
-        epochs = np.empty_like(place_lengths)
-        epochs[places_by_length] = sample.epochs
+    def _measure_uncached(self, window: int) -> _WindowSize:
+        histogram = tuple(self.sampler.window_histogram(window).tolist())
+        batches = count_batches(self._pack(histogram), self._used_buckets)
+        return _WindowSize(np.array(batches), self._count_real_tokens(histogram))
 
-        is_present = examples != ABSENT
-        rows = Ragged(places_by_row.sums(is_present))
-        return PlannedBatch(self.buckets[0], rows, examples[is_present], epochs[is_present])
+    def _pack_uncached(self, histogram: tuple[int, ...]) -> list[list[RowPattern]]:
+        return pack(histogram, self.sizes, self._used_buckets, share_rows=self._share_rows)
+
+    def _count_real_tokens(self, histogram: Sequence[float]) -> float:
+        return sum(count * inputs for count, inputs in zip(histogram, self.sizes.inputs, strict=False))

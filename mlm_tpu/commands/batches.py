@@ -26,7 +26,7 @@ def batches(
     if split not in SPLITS or format not in ("packed", "hf"):
         raise UserError(f"split={split!r}, format={format!r} is unknown.\nUse one of {SPLITS}, and 'packed' or 'hf'.")
     _, loader = load_split(inputs_for_reading(config), split, unpacked=format == "hf")
-    numbers = count() if split == "train" else range(loader.planner.steps_per_epoch)
+    numbers = count() if split == "train" else loader.planner.first_epoch()
     loaded = map_ahead(loader.batch, numbers, workers=1, ahead=PREFETCHED_BATCHES)
     if format == "hf":
         return (as_transformers_batch(batch, loader.task) for batch in loaded)

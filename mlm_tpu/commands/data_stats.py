@@ -11,8 +11,8 @@ from mlm_tpu.commands.stages.run_plan import RunPlan
 from mlm_tpu.commands.stages.task import target_share
 from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store.format_1.shards import count_dropped_text
-from mlm_tpu.store.format_1.token_store import Records
+from mlm_tpu.store.histograms import LengthHistogram
+from mlm_tpu.store.text_counts import count_dropped_text
 from mlm_tpu.tokenization import residues
 
 _MAX_UNKNOWN_SHARE = 0.01
@@ -25,7 +25,7 @@ _BAR_WIDTH = 40
 
 def describe_data(plan: RunPlan) -> Iterator[str]:
     dataset = plan.dataset
-    store = dataset.train.records.store
+    store = dataset.train.store
     counts = store.counts
     files = sum(len(corpus.files) for corpus in plan.inputs.sources.corpora["train"])
     yield (
@@ -39,30 +39,25 @@ def describe_data(plan: RunPlan) -> Iterator[str]:
         yield f"Dropped records: {counts['dropped']:,} by data.transform, {counts['without_tokens']:,} without a token"
 
     if "validation" in dataset.splits and not plan.config.data.validation:
-        held_out = len(dataset.splits["validation"].records)
+        held_out = dataset.splits["validation"].histogram().records
         others = " or others of their groups" if plan.config.data.holdout_by else ""
-        yield f"Holdout: {held_out:,} records. Removed {dataset.withheld:,} duplicates of them{others} from training."
+        yield f"Holdout: {held_out:,} records. Removed {store.withheld:,} duplicates of them{others} from training."
     if plan.config.data.deduplicate:
-        yield f"Duplicates: {dataset.duplicates:,} removed"
+        yield f"Duplicates: {store.duplicates:,} removed"
     else:
-        remedy = "; data.deduplicate=true removes them" if dataset.duplicates else ""
-        yield f"Duplicates: {dataset.duplicates:,} kept{remedy}"
+        remedy = "; data.deduplicate=true removes them" if store.duplicates else ""
+        yield f"Duplicates: {store.duplicates:,} kept{remedy}"
 
-    tokens = int(store.lengths.sum())
-    dropped_share = _dropped_share(plan, "train")
-    dropped = f", {dropped_share:.2%} of the characters dropped" if dropped_share else ""
-    yield (
-        f"Tokenizer: {plan.inputs.tokenizer.size:,} tokens; {tokens / counts['words']:,.2f} tokens per word, "
-        f"{counts['unknown_tokens'] / tokens:.2%} unknown{dropped}"
-    )
+    yield _describe_tokenizer(plan)
     max_tokens = None if plan.config.batch.packing == "concat" else plan.loader.planner.sizes.max_tokens
     for name in SPLITS:
         if name in dataset.splits:
             yield _describe_split(dataset.splits[name], max_tokens)
 
 
-def draw_length_histogram(records: Records) -> Iterator[str]:
-    counts = np.bincount(np.ceil(np.log2(records.lengths)).astype(int))  # by power of two
+def draw_length_histogram(histogram: LengthHistogram) -> Iterator[str]:
+    powers_of_two = np.ceil(np.log2(histogram.lengths)).astype(int)
+    counts = np.bincount(powers_of_two, histogram.counts).astype(int)
     yield "Lengths of the training records, in tokens:"
     for power in range(np.flatnonzero(counts)[0], len(counts)):
         bar = "#" * int(np.ceil(_BAR_WIDTH * counts[power] / counts.max()))
@@ -72,6 +67,16 @@ def draw_length_histogram(records: Records) -> Iterator[str]:
 def warn_about_data(plan: RunPlan) -> None:
     for warning in (*_reading_warnings(plan), *_masking_warnings(plan), *_validation_warnings(plan)):
         console.warn(warning)
+
+
+def _describe_tokenizer(plan: RunPlan) -> str:
+    store = plan.dataset.train.store
+    words = store.counts["words"]  # Records that come as token ids have none.
+    per_word = f"{store.tokens / words:,.2f} tokens per word, " if words else ""
+    unknown = f"{store.counts['unknown_tokens'] / store.tokens:.2%} unknown"
+    dropped_share = _dropped_share(plan, "train")
+    dropped = f", {dropped_share:.2%} of the characters dropped" if dropped_share else ""
+    return f"Tokenizer: {plan.inputs.tokenizer.size:,} tokens; {per_word}{unknown}{dropped}"
 
 
 def _describe_sequences(counts: Counter[str], tokenizer_source: str | None) -> Iterator[str]:
@@ -85,22 +90,23 @@ def _describe_sequences(counts: Counter[str], tokenizer_source: str | None) -> I
 
 
 def _describe_split(split: Split, max_tokens: int | None) -> str:
-    lengths = split.records.lengths
-    size = f"{split.name.capitalize()}: {len(lengths):,} records, {lengths.sum():,} tokens"
-    if max_tokens is None or lengths.max() <= max_tokens:
+    histogram = split.histogram()
+    size = f"{split.name.capitalize()}: {histogram.records:,} records, {histogram.tokens:,} tokens"
+    if max_tokens is None or histogram.lengths.max() <= max_tokens:
         return size
-    excess = np.maximum(lengths - max_tokens, 0)
+    long_records = histogram.counts[histogram.lengths > max_tokens].sum()
+    excess_tokens = np.maximum(histogram.lengths - max_tokens, 0) @ histogram.counts
     outcomes = {
-        "crop": f"cropped, which leaves out {excess.sum():,} tokens per epoch",
-        "truncate": f"truncated, which cuts {excess.sum():,} tokens",
+        "crop": f"cropped, which leaves out {excess_tokens:,} tokens per epoch",
+        "truncate": f"truncated, which cuts {excess_tokens:,} tokens",
         "split": "split, which loses no token",
     }
-    return f"{size}; {np.count_nonzero(excess):,} longer than {max_tokens} tokens are {outcomes[split.overlong]}"
+    return f"{size}; {long_records:,} longer than {max_tokens} tokens are {outcomes[split.overlong]}"
 
 
 def _reading_warnings(plan: RunPlan) -> Iterator[str]:
-    store = plan.dataset.train.records.store
-    unknown_share = store.counts["unknown_tokens"] / store.lengths.sum()
+    store = plan.dataset.train.store
+    unknown_share = store.counts["unknown_tokens"] / store.tokens
     if unknown_share > _MAX_UNKNOWN_SHARE:
         yield f"{unknown_share:.1%} of the tokens are unknown to the tokenizer. Check data.column and tokenizer.source."
     for name in plan.inputs.sources.corpora:
@@ -110,7 +116,7 @@ def _reading_warnings(plan: RunPlan) -> Iterator[str]:
                 f"The tokenizer drops {dropped_share:.1%} of the characters of data.{name}, with no unknown token in "
                 "their place. Use a tokenizer that covers this text, or one that keeps accents."
             )
-        skipped = plan.dataset.splits[name].records.store.counts["skipped"]
+        skipped = plan.dataset.splits[name].store.counts["skipped"]
         if skipped:
             yield f"{skipped:,} bad record(s) of data.{name} were skipped. data.on_error=stop shows the first."
     if len(plan.inputs.tokenizer.residues) >= _AMINO_ACIDS and residues.look_like_dna(store.counts):
@@ -121,7 +127,9 @@ def _reading_warnings(plan: RunPlan) -> Iterator[str]:
 
 def _dropped_share(plan: RunPlan, split: str) -> float:
     """The share of a split's characters that leave no token. For a store without that count, it is of a sample."""
-    counts = plan.dataset.splits[split].records.store.counts
+    counts = plan.dataset.splits[split].store.counts
+    if not counts["words"]:  # The records came as token ids.
+        return 0
     if not counts["characters"]:
         corpora = plan.inputs.sources.corpora[split]
         sample = [text for corpus in corpora for text in _first_records(corpus)]
@@ -147,8 +155,8 @@ def _masking_warnings(plan: RunPlan) -> Iterator[str]:
             f"objective.whole_word gives only {share:.0%} of the targets that objective.rate asks for, since few "
             "words are that short. Remove it, or use longer records."
         )
-    store = plan.dataset.train.records.store
-    lacks_spaces = store.lengths.sum() > _MAX_TOKENS_PER_SPACED_WORD * store.counts["words"]
+    store = plan.dataset.train.store
+    lacks_spaces = store.tokens > _MAX_TOKENS_PER_SPACED_WORD * store.counts["words"]
     if lacks_spaces and plan.inputs.tokenizer.origin.kind == "unrecorded":
         yield (
             "The first release began this run, and gave text without spaces too few whole-word targets. "
@@ -164,11 +172,9 @@ def _validation_warnings(plan: RunPlan) -> Iterator[str]:
             yield f"The corpus has only one {unit}, so it trains without validation."
         return
 
-    train = plan.dataset.train.records
-    validation = plan.dataset.splits["validation"].records
-    if settings.validation:
-        leaked = np.isin(validation.store.hashes, train.store.hashes).sum()
-        if leaked:
-            yield f"{leaked:,} of {len(validation):,} validation records are in data.train too."
-    elif settings.holdout_by and len(validation) > len(train):
+    train_records = plan.dataset.train.histogram().records
+    validation_records = plan.dataset.splits["validation"].histogram().records
+    if plan.dataset.leaked:
+        yield f"{plan.dataset.leaked:,} of {validation_records:,} validation records are in data.train too."
+    elif settings.holdout_by and not settings.validation and validation_records > train_records:
         yield "The held-out groups have more records than are left to train on. Change data.holdout_by."

@@ -1,6 +1,7 @@
 """`inspect`: records as they are read, and examples as the model sees them."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from itertools import islice
 
 import numpy as np
@@ -37,7 +38,7 @@ def records(config: Config) -> Iterator[str | list[int]]:
 def examples(config: Config, count: int) -> Iterator[str]:
     inputs = inputs_for_reading(config)
     _, loader = load_split(inputs, "train")
-    batches = map(loader.batch, range(loader.planner.steps_per_epoch))
+    batches = map(loader.batch, range(loader.planner.count_steps(Fraction(1))))
     texts = (
         _format_example(batch, segment, loader.task, inputs.tokenizer)
         for batch in batches

@@ -11,29 +11,30 @@ from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError
 from mlm_tpu.runs.folder import CHOOSE_ANOTHER_FOLDER
 from mlm_tpu.runs.lock import lock_run
+from mlm_tpu.store.workers import EVERY_CORE, Workers
 
 
-def prepare(config: Config) -> list[str]:
+def prepare(config: Config, workers: Workers = EVERY_CORE) -> list[str]:
     """Returns the lines to print."""
     with _without_restart_advice(), ExitStack() as exit_stack:
         if config.cluster.coordinator:
             from mlm_tpu.commands.stages import hosts  # It imports JAX, through which the hosts talk.
 
             hosts.start(config.replace({"train.platform": "auto"}))
-            plan = hosts.plan_together(config, exit_stack, restart=False)
+            plan = hosts.plan_together(config, exit_stack, restart=False, workers=workers)
         else:
             exit_stack.enter_context(lock_run(storage.locate(config.output_dir)))
-            plan = plan_run(inputs_for_writing(config))
+            plan = plan_run(inputs_for_writing(config), workers)
         is_leader = not config.cluster.process_id
         if is_leader and not plan.inputs.resumed:
             write_manifest_and_tokenizer(plan)
 
     warn_about_data(plan)
-    records = plan.dataset.train.records
-    stores = ", ".join(map(str, records.store.folders))
+    train = plan.dataset.train
+    stores = ", ".join(map(str, train.store.folders))
     return [
         *describe_data(plan),
-        *draw_length_histogram(records),
+        *draw_length_histogram(train.histogram()),
         f"The tokenizer is in {plan.inputs.folder.tokenizer}, and the store in {stores}",
     ]
 

@@ -29,7 +29,7 @@ from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import check_resume
 from mlm_tpu.runs.side_files import read_summary
-from mlm_tpu.store.format_1.token_store import unigram_entropy
+from mlm_tpu.store.statistics import unigram_entropy
 from mlm_tpu.tpu.chips import device_flops
 from mlm_tpu.tracking.jsonl import JsonlTracker
 from mlm_tpu.tracking.printing import PrintingTracker, format_scores
@@ -109,7 +109,7 @@ def _train(plan: RunPlan, trainer: Trainer) -> Summary:
     console.say("\n".join(description))
     warn_about_data(plan)
     warn_about_plan(stats, plan)
-    entropy = unigram_entropy(plan.dataset.train.records)
+    entropy = unigram_entropy(plan.dataset.train.sources)
 
     # Resume, or start from new or loaded weights.
     if progress.step:
@@ -237,6 +237,7 @@ def _run_loop(
         if settings.profile_steps and cluster.is_leader():
             profiling = profiled(step_fn, settings.profile_steps, progress.step + 1, plan.inputs.folder.tensorboard)
             step_fn = stack.enter_context(profiling)
+        plan.loader.planner.resume_from(progress.cursor)
         batches = device_batches(plan.loader, range(progress.step, plan.steps), compiled.row_grids, trainer.placement)
         return train_loop(
             state,

@@ -4,7 +4,7 @@ import stat
 from itertools import count
 
 from mlm_tpu import console, storage
-from mlm_tpu.batching.building import SAMPLERS
+from mlm_tpu.batching.building import BATCH_ORDERS
 from mlm_tpu.config.keys import as_yaml
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError, first_line, require_format
@@ -14,6 +14,7 @@ from mlm_tpu.storage import Location
 
 CHOOSE_ANOTHER_FOLDER = "Choose another output_dir, or pass --restart to set it aside and begin again."
 _FORMATS = {1: format_1}
+_STORE_FORMATS = (1, 2)
 
 
 class RunFolder:
@@ -41,7 +42,8 @@ class RunFolder:
         has_results = any(map(_has_content, results))
         try:
             require_format(stored["format"], _FORMATS, self.manifest)
-            require_format(stored["schedule"], SAMPLERS, f"The batch order of {self.path}")
+            require_format(stored["schedule"], BATCH_ORDERS, f"The batch order of {self.path}")
+            require_format(stored.get("token_store", 1), _STORE_FORMATS, f"The token store of {self.path}")
             return _FORMATS[stored["format"]].from_json(stored) if has_results else None
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)

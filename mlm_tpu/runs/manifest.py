@@ -16,7 +16,7 @@ class FormatVersions:
     token_store: int
 
 
-NEWEST_VERSIONS = FormatVersions(run=1, batch_order=1, token_store=1)
+NEWEST_VERSIONS = FormatVersions(run=1, batch_order=2, token_store=2)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,15 @@ class Records:
         lengths = lengths.astype(np.int64)
         return cls(token_arrays, np.cumsum(lengths) - lengths, lengths)
 
+    @classmethod
+    def concatenate(cls, groups: Sequence["Records"]) -> "Records":
+        if len(groups) == 1:
+            return groups[0]
+        token_arrays = [array for group in groups for array in group.token_arrays]
+        offsets = np.cumsum([0, *(group._array_starts[-1] for group in groups[:-1])])
+        starts = np.concatenate([group.starts + offset for group, offset in zip(groups, offsets, strict=True)])
+        return cls(token_arrays, starts, np.concatenate([group.lengths for group in groups]))
+
     def select(self, which: NDArray[Any]) -> "Records":
         """The records at these indices, or where this mask is true."""
         return Records(self.token_arrays, self.starts[which], self.lengths[which])

@@ -7,3 +7,6 @@ from dataclasses import dataclass
 class Workers:
     processes: int | None = None  # None: one for each core
     ray_address: str | None = None
+
+
+EVERY_CORE = Workers()

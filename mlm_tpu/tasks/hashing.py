@@ -28,6 +28,8 @@ class Purpose(IntEnum):
     REPLACEMENT = 7
     SPAN_LENGTHS = 8
     SPAN_PLACES = 9
+    BLOCK_GROUPS = 10
+    SHARE_ROUNDING = 11
 
 
 def hashed(*parts: int | NDArray[Any]) -> Keys:
@@ -53,7 +55,7 @@ def uniform(keys: Keys) -> NDArray[np.float64]:
 
 def permutation(count: int, *parts: int) -> Ints:
     """A permutation of range(count)."""
-    return np.argsort(hashed(*parts, np.arange(count)), kind="stable")
+    return np.argsort(hashed(*parts, np.arange(count)))  # The hashes cannot tie, so every sort gives this order.
 
 
 def permute(indices: Ints, sizes: Ints, keys: Keys) -> Ints:

@@ -1,4 +1,4 @@
-"""Format 1 of a checkpoint: Orbax items `weights` and `optimizer`, and the JSON item `position`.
+"""A checkpoint: Orbax items `weights` and `optimizer`, and the JSON item `position`. Format 1 lacks the cursor.
 
 Every stored name is spelt out here or is a weight's, so renaming a class or a field cannot change the format.
 """
@@ -9,11 +9,12 @@ import jax
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
+from mlm_tpu.batching.planner import START, Cursor
 from mlm_tpu.cache import digest
 from mlm_tpu.errors import require_format
 from mlm_tpu.training.state import OptState, RankedStep, TrainProgress, TrainState
 
-FORMAT = 1
+FORMAT = 2
 METADATA_ITEM = "position"
 
 Items = dict[str, dict[str, Any]]  # arrays, by item and by name
@@ -21,12 +22,13 @@ Checksums = dict[str, dict[str, int]]
 
 
 class _Metadata(BaseModel, extra="forbid"):
-    format: Literal[1]
+    format: Literal[1, 2]
     step: NonNegativeInt
     tokens: NonNegativeInt
     skipped_steps: NonNegativeInt
     best: list[tuple[float, NonNegativeInt]]  # the cost and the step
     evaluations_since_best: NonNegativeInt
+    cursor: tuple[NonNegativeInt, NonNegativeInt] | None = None  # the window, and its first batch
     checksums: Annotated[dict[Literal["weights", "optimizer"], dict[str, int]], Field(min_length=2)]
     digest: str | None = None  # of the other fields. The first release wrote none.
 
@@ -59,6 +61,7 @@ def to_metadata(progress: TrainProgress, checksums: Checksums) -> dict[str, Any]
         "skipped_steps": progress.skipped_steps,
         "best": [[ranked.cost, ranked.step] for ranked in progress.best],
         "evaluations_since_best": progress.evaluations_since_best,
+        "cursor": [progress.cursor.window, progress.cursor.first_batch],
         "checksums": checksums,
     }
     return metadata | {"digest": digest(metadata)}
@@ -68,7 +71,7 @@ def verify_metadata(metadata: Any, step: int, checkpoint: object) -> None:
     """Raises ValueError if it is not what was saved at this step."""
     version = metadata.get("format") if isinstance(metadata, dict) else None
     if isinstance(version, int) and version > FORMAT:
-        require_format(version, [FORMAT], checkpoint)
+        require_format(version, [1, FORMAT], checkpoint)
     try:
         stored = _Metadata.model_validate(metadata)
     except ValidationError:
@@ -79,7 +82,7 @@ def verify_metadata(metadata: Any, step: int, checkpoint: object) -> None:
     if stored.digest is not None:
         is_sound = stored.digest == digest({key: value for key, value in metadata.items() if key != "digest"})
     else:
-        is_sound = _counters_agree(stored)
+        is_sound = stored.format == 1 and stored.cursor is None and _counters_agree(stored)
     if not is_sound:
         raise ValueError("its counters are not what was saved")
 
@@ -98,6 +101,7 @@ def progress_from_metadata(metadata: dict[str, Any]) -> TrainProgress:
         skipped_steps=metadata["skipped_steps"],
         best=tuple(RankedStep(cost, step) for cost, step in metadata["best"]),
         evaluations_since_best=metadata["evaluations_since_best"],
+        cursor=Cursor(*metadata.get("cursor", START)),
     )
 
 

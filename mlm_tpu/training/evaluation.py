@@ -39,12 +39,12 @@ class Evaluator:
         totals = Counter[str]()
         source_losses = {}
         first_predictions = None
-        steps = sum(loader.planner.steps_per_epoch for loader in self.loaders.values())
+        batch_numbers = {source: loader.planner.first_epoch() for source, loader in self.loaders.items()}
+        steps = sum(map(len, batch_numbers.values()))
         with console.progress_bar(f"Evaluating the {self.split} split", steps) as bar:
             for source, loader in self.loaders.items():
                 source_totals = Counter[str]()
-                numbers = range(loader.planner.steps_per_epoch)
-                for batch in device_batches(loader, numbers, self.step.row_grids, self.placement):
+                for batch in device_batches(loader, batch_numbers[source], self.step.row_grids, self.placement):
                     sums, predictions = jax.device_get(self.step(weights, batch))
                     source_totals.update(jax.tree.map(float, sums))
                     if first_predictions is None:

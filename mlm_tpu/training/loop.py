@@ -62,7 +62,7 @@ def train_loop(
     ):
         for batch in speedometer.watch(batches):
             state, step_metrics = step_fn(state, batch)
-            progress = progress.after_step(batch.tokens)
+            progress = progress.after_step(batch.tokens, batch.cursor)
             step = bar.done = progress.step
             is_last_step = step == last_step
 

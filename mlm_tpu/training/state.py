@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from mlm_tpu.batching.planner import START, Cursor
 from mlm_tpu.models.network import Weights
 
 OptState = dict[str, Any]  # by the name of its weight
@@ -32,6 +33,7 @@ class TrainProgress:
     skipped_steps: int = 0
     best: tuple[RankedStep, ...] = ()  # the best first
     evaluations_since_best: int = 0
+    cursor: Cursor = START  # of the last batch that was trained on, not of one that was prefetched
 
     @property
     def best_steps(self) -> list[int]:
@@ -41,8 +43,8 @@ class TrainProgress:
     def best_step(self) -> int | None:
         return self.best[0].step if self.best else None
 
-    def after_step(self, tokens: int) -> "TrainProgress":
-        return replace(self, step=self.step + 1, tokens=self.tokens + tokens)
+    def after_step(self, tokens: int, cursor: Cursor) -> "TrainProgress":
+        return replace(self, step=self.step + 1, tokens=self.tokens + tokens, cursor=cursor)
 
     def after_validation(self, cost: float, keep_best: int) -> "TrainProgress":
         best = sorted([*self.best, RankedStep(cost, self.step)])[:keep_best]

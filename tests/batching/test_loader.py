@@ -3,7 +3,7 @@ import pytest
 
 from mlm_tpu import load_config
 from mlm_tpu.batching.examples import ConcatenatedExamples
-from tests.support import loader_of, on_hub, plan_for, records_of, segments, sentences, shared_data
+from tests.support import ListedSource, loader_of, on_hub, plan_for, segments, sentences, shared_data
 
 LONG = " ".join(sentences(12))
 
@@ -43,7 +43,7 @@ def test_concat_cuts_one_unbroken_stream(tokenizers, separator, longest):
     lines = sentences(20)
     first, *others = tokenizers["bert"].encode(lines)
     joined = first + [token for ids in others for token in [separator, *ids] if token is not None]
-    stream = ConcatenatedExamples(records_of(lines, tokenizers["bert"]), longest, separator)
+    stream = ConcatenatedExamples([ListedSource([first, *others]).load([0])], longest, separator)
     rows = [stream.read(np.array([number]), None).tolist() for number in range(len(stream.lengths))]
     assert rows == [joined[start : start + longest] for start in range(0, len(joined), longest)]
 
@@ -62,7 +62,7 @@ def test_masks_change_with_the_epoch_but_not_with_the_batch_size(tokenizers):
 @pytest.mark.parametrize("arch", ["bert", "t5"])
 def test_any_rows_read_alone_are_the_rows_of_the_whole_batch(tokenizers, arch):
     loader = loader_of(sentences(60), tokenizers[arch])
-    whole, part = loader.batch(2), loader.read(loader.planner.plan(2).select(np.array([3, 1, 4, 9])))
+    whole, part = loader.batch(2), loader.batch(2, np.array([3, 1, 4, 9]))
     for name, array in part.items():
         np.testing.assert_array_equal(array[:2], whole[name][[3, 1]])
     assert not part["segment_ids"][2:].any()

@@ -1,5 +1,5 @@
 import json
-from unittest import mock
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -8,35 +8,31 @@ from hypothesis import strategies as st
 
 import mlm_tpu
 from mlm_tpu import UserError
-from mlm_tpu.batching import epoch_sampler
-from mlm_tpu.batching.buckets import choose_buckets
-from mlm_tpu.batching.mixture import MixtureSampler
-from mlm_tpu.batching.packing import SizeTable
-from mlm_tpu.batching.planner import BatchPlanner
 from mlm_tpu.commands.evaluate import evaluate
 from mlm_tpu.commands.plan import plan
-from mlm_tpu.config.schema import BatchConfig
-from tests.support import losses, metrics, sentences, task_for, tiny, write_lines
+from tests.batching.planners import numbered_sources, planner_of, records_of, windows_of
+from tests.support import losses, metrics, sentences, tiny, write_lines
 
 
 @given(
     sources=st.lists(st.tuples(st.integers(30, 200), st.integers(2, 62), st.floats(0.2, 1)), min_size=2, max_size=3),
     window=st.sampled_from([100, 10**6]),
+    order=st.sampled_from([1, 2]),
 )
-def test_sources_get_their_shares_and_each_runs_through_its_records_in_turn(tokenizers, sources, window):
-    (counts, longest, shares), rng = zip(*sources, strict=True), np.random.default_rng(0)
-    lengths = np.concatenate([rng.integers(1, most + 1, count) for count, most in zip(counts, longest, strict=True)])
-    owners, batch = np.repeat(np.arange(len(counts)), counts), BatchConfig(max_length=64, tokens=2048)
-    with mock.patch.multiple(epoch_sampler, MIN_WINDOW_EXAMPLES=window, MIN_WINDOW_BATCHES=1):
-        sampler = MixtureSampler(lengths, np.cumsum(counts), shares, batch.tokens)
-    sizes = SizeTable(task_for(tokenizers["bert"]), 64)
-    planner = BatchPlanner(
-        sampler, sizes, choose_buckets(sampler.typical_histogram(), sizes, batch), 0, share_rows=True
-    )
-    plans = [planner.plan(number) for number in range(8 * planner.steps_per_epoch)]
-    assert all(plan.rows.sums(lengths[plan.examples] + 2).max() <= plan.bucket.length for plan in plans)
+def test_sources_get_their_shares_and_each_runs_through_its_records_in_turn(tokenizers, sources, window, order):
+    counts, longest, shares = zip(*sources, strict=True)
+    rng = np.random.default_rng(0)
+    lengths_by_source = [rng.integers(1, most + 1, count) for count, most in zip(counts, longest, strict=True)]
+    lengths = np.concatenate(lengths_by_source)
+    owners = np.repeat(np.arange(len(counts)), counts)
+    with windows_of(window):
+        sources = numbered_sources(lengths_by_source)
+        planner = planner_of(sources, tokenizers["bert"], order=order, shares=shares, max_length=64, tokens=2048)
+    plans = [planner.plan(number) for number in range(planner.count_steps(Fraction(8)))]
+    assert all(plan.rows.sums(lengths[records_of(plan)] + 2).max() <= plan.bucket.length for plan in plans)
 
-    examples, epochs = (np.concatenate([getattr(plan, name) for plan in plans]) for name in ("examples", "epochs"))
+    examples = np.concatenate([records_of(plan) for plan in plans])
+    epochs = np.concatenate([plan.examples.epochs for plan in plans])
     tokens = np.bincount(owners[examples], lengths[examples])
     assert tokens / tokens.sum() == pytest.approx(np.array(shares) / sum(shares), abs=0.02)
     assert len(set(zip(examples, epochs, strict=True))) == len(examples)

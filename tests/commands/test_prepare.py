@@ -1,7 +1,7 @@
 import pytest
 
 from mlm_tpu.commands.prepare import prepare
-from tests.support import plan_for, tiny, write_lines
+from tests.support import all_records, plan_for, tiny, write_lines
 
 
 def test_every_record_is_accounted_for(tmp_path, capsys):
@@ -45,7 +45,7 @@ def test_editing_a_transform_rebuilds_the_store(tmp_path):
     for factor in (1, 2):
         hook = write_lines(tmp_path / "h.py", [f"def f(text): return text * {factor}"])
         plan = plan_for(tiny(corpus, tmp_path, f"data.transform={hook}:f", "tokenizer.source=protein"))
-        lengths += plan.dataset.train.records.lengths.tolist()
+        lengths += map(len, all_records(plan.dataset.train))
     assert lengths == [3, 6]
 
 
@@ -60,6 +60,6 @@ def test_a_held_out_group_leaves_training_whole_with_every_copy_of_its_records(t
     plan = plan_for(
         tiny(tmp_path / "in", tmp_path, f"data.holdout_by={by}", "data.holdout=0.4", "tokenizer.source=protein")
     )
-    train, held = (plan.dataset.splits[split].records.lengths.tolist() for split in ("train", "validation"))
+    train, held = (list(map(len, all_records(plan.dataset.splits[split]))) for split in ("train", "validation"))
     assert (len(train), len(held), len(set(held))) == (9, 7, 3)
     assert set(train).isdisjoint(held)

@@ -39,7 +39,7 @@ def test_a_preset_has_the_parameters_of_the_published_model(preset, tmp_path):
 def test_the_antibody_preset_reads_paired_and_unpaired_units_and_joins_chains():
     overrides = f"data.train={shared_data('antibody')}", "data.join=.", "data.deduplicate=false", "data.holdout=0"
     run_plan = plan_for(mlm_tpu.load_config("antibody", overrides))
-    counts = run_plan.dataset.train.records.store.counts
+    counts = run_plan.dataset.train.store.counts
     assert (counts["read"], counts["."], counts["unknown_tokens"], run_plan.dataset.train.overlong) == (
         4279 + 2,
         4279,

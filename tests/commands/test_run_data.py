@@ -28,7 +28,7 @@ def resume(config):
     plan = plan_run(inputs_for_writing(config))
     assert plan.inputs.resumed
     write_manifest_and_tokenizer(plan)
-    return plan.dataset.train.records.store
+    return plan.dataset.train.store
 
 
 def first_released_fingerprint(files, format_name, transform=None):
@@ -40,9 +40,9 @@ def test_a_run_inside_its_data_folder_resumes_and_restarts(tmp_path, run):
     write_lines(tmp_path / "a.txt", sentences(100))
     config = tiny(tmp_path, tmp_path / run, ONE_BUCKET, "train.steps=1", f"data.cache_dir={tmp_path}/kept")
     mlm_tpu.train(config)
-    assert len(resume(config).lengths) == 100
+    assert resume(config).counts["read"] == 100
     mlm_tpu.train(config, restart=True)
-    assert len(resume(config).lengths) == 100
+    assert resume(config).counts["read"] == 100
 
 
 def test_prepare_and_inspect_say_what_is_left_out(tmp_path, command):
@@ -57,16 +57,16 @@ def test_a_run_that_began_on_test_files_keeps_them(tmp_path, capsys):
     files = [write_lines(tmp_path / "in" / name, sentences(50, len(name))) for name in ("test.txt", "train.txt")]
     config = tiny(tmp_path / "in", tmp_path / "in" / "run")
     begin(config, train=first_released_fingerprint(files, "text"))
-    assert len(resume(config).lengths) == 100
+    assert resume(config).counts["read"] == 100
     assert "that a new run would leave out: test.txt" in capsys.readouterr().err
-    assert len(plan_for(config).dataset.train.records.store.lengths) == 50
+    assert plan_for(config).dataset.train.store.counts["read"] == 50
 
 
 def test_a_run_that_began_on_a_wrong_column_keeps_it_but_its_store_serves_no_new_run(tmp_path, capsys):
     rows = [f"{number}.pdf,{text}" for number, text in enumerate(sentences(50))]
     file = write_lines(tmp_path / "a.csv", ["document,passage", *rows])
     begin(tiny(file, tmp_path / "run", "data.column=document"), train=first_released_fingerprint([file], "csv"))
-    assert len(resume(tiny(file, tmp_path / "run")).lengths) == 50
+    assert resume(tiny(file, tmp_path / "run")).counts["read"] == 50
     assert "a new run would be refused" in capsys.readouterr().err
     with pytest.raises(UserError, match="holds file names"):
         prepare(tiny(file, tmp_path / "new"))
@@ -82,7 +82,7 @@ def test_a_run_resumes_until_a_module_that_its_hook_imports_is_edited(tmp_path, 
     own = hashlib.sha256(repr(["f", hook.read_text()]).encode()).hexdigest()
     stored = {"collate": own} if "collate" in key else {"train": first_released_fingerprint([file], "text", own)}
     begin(config, **(stored if is_first_release else {}))
-    assert len(resume(config).lengths) == len(resume(config).lengths) == 50
+    assert resume(config).counts["read"] == resume(config).counts["read"] == 50
 
     write_lines(tmp_path / "beside.py", ["N = 2"])
     with pytest.raises(UserError, match="holds another run") as refusal:

@@ -6,7 +6,7 @@ import time
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.commands.stages import hosts
 from mlm_tpu.distributed import cluster
-from mlm_tpu.store.format_1 import builder
+from mlm_tpu.readers import pieces
 from mlm_tpu.tokenization import training
 from mlm_tpu.training.compiling import CompiledStep
 
@@ -66,12 +66,12 @@ def slow_tokenizer():
     _before(training, "sample", lambda *_: time.sleep(12))
 
 
-def small_shards():
-    builder.MIN_SHARD_CHARACTERS = 5000
+def small_pieces():
+    pieces._MIN_PIECE_BYTES = 5000
 
 
 def print_examples_read():
-    _before(Loader, "read", lambda _, plan: sys.stderr.write(f"\nread {plan.examples.tolist()}\n"))
+    _before(Loader, "read", lambda _, plan: sys.stderr.write(f"\nread {plan.examples.ids.tolist()}\n"))
 
 
 def flat_buckets():

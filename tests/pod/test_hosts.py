@@ -38,7 +38,7 @@ def test_hosts_wait_visibly_share_the_tokenizing_and_read_disjoint_rows(corpus, 
         "train.epochs=1",
         "data.overlong=truncate",
     )
-    watched = patches.impatient, patches.slow_tokenizer, patches.small_shards, patches.print_examples_read
+    watched = patches.impatient, patches.slow_tokenizer, patches.small_pieces, patches.print_examples_read
     outputs = run(arguments, hosts=2, patches=watched)
     assert "Waiting for the first host to build the tokenizer" in outputs[1]
     assert all(f"Tokenizing data.train, share {host + 1} of 2" in outputs[host] for host in (0, 1))

@@ -7,12 +7,19 @@ from pathlib import Path
 import pytest
 
 import mlm_tpu
+from mlm_tpu.runs import manifest
 from tests.stored import variants
 
 CONFIG_FILES = sorted(Path(__file__).parent.glob("*-variants/*.yaml"))
+# Batch order 2 has the batches of order 1 where there is one source and one window. These have more.
+ONLY_IN_ORDER_1 = [f"format-1-variants/{name}" for name in ("megatron-bert", "mixture-windows", "t5-v1_1", "windows")]
 
 
-@pytest.fixture(params=CONFIG_FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def name_of(config_file):
+    return f"{config_file.parent.name}/{config_file.stem}"
+
+
+@pytest.fixture(params=CONFIG_FILES, ids=name_of)
 def config_file(request, tmp_path, monkeypatch):
     variants.copy_inputs(request.param, tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -37,7 +44,15 @@ def assert_same_metrics(lines, expected_lines):
             assert line[name] == (pytest.approx(value, rel=2e-5) if isinstance(value, float) else value), (name, line)
 
 
+@pytest.mark.parametrize(
+    "config_file", [file for file in CONFIG_FILES if name_of(file) not in ONLY_IN_ORDER_1], ids=name_of, indirect=True
+)
 def test_a_new_run_has_the_released_batches(config_file, expected):
+    assert variants.batch_digests(mlm_tpu.load_config("my.yaml")) == expected["batches"]
+
+
+def test_a_stored_run_has_the_released_batches_without_its_cache(config_file, expected):
+    unpack(config_file, "run")
     assert variants.batch_digests(mlm_tpu.load_config("my.yaml")) == expected["batches"]
 
 
@@ -59,9 +74,11 @@ def test_a_stored_run_resumes_twice_with_the_released_metrics(config_file, expec
 
 
 @pytest.mark.slow
-def test_a_seed_gives_the_released_initial_weights(config_file, expected):
+def test_a_seed_gives_the_released_initial_weights(config_file, expected, monkeypatch):
     if variants.library_versions() != expected["versions"]:
         pytest.skip(f"needs {expected['versions']}, since other versions draw other weights")
+    if name_of(config_file) in ONLY_IN_ORDER_1:
+        monkeypatch.setattr(manifest, "NEWEST_VERSIONS", manifest.FormatVersions(run=1, batch_order=1, token_store=1))
     unpack(config_file, "cache")
     variants.train_until(2)
     [*_, last_line] = (line for line in variants.logged_metrics(Path("run")) if line["split"] == "train")

@@ -69,7 +69,7 @@ def test_an_unknown_token_of_any_spelling_is_counted(tmp_path):
     pipeline(model, pre_tokenizers.WhitespaceSplit()).backend.save(str(tmp_path / "tokenizer.json"))
     corpus = write_lines(tmp_path / "a.txt", ["a x b y"])
     plan = plan_for(tiny(corpus, tmp_path / "run", f"tokenizer.source={tmp_path}/tokenizer.json"))
-    assert plan.dataset.train.records.store.counts["unknown_tokens"] == 2
+    assert plan.dataset.train.store.counts["unknown_tokens"] == 2
 
 
 def test_text_that_a_tokenizer_cannot_encode_is_refused(tmp_path):

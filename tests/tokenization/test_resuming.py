@@ -6,7 +6,7 @@ import tokenizers as hf_tokenizers
 from mlm_tpu import UserError
 from mlm_tpu.commands.prepare import prepare
 from mlm_tpu.commands.stages.inputs import inputs_for_writing
-from tests.support import plan_for, tiny, write_lines
+from tests.support import all_records, plan_for, tiny, write_lines
 from tests.tokenization import scripts
 
 
@@ -45,8 +45,8 @@ def test_a_run_whose_vocabulary_an_earlier_release_misread_keeps_its_ids_and_a_n
     assert kept.decode(kept.encode(["schön"])[0]) == "schon"
     assert "keeps the tokenizer that it began with" in capsys.readouterr().err
 
-    records = plan_for(config).dataset.train.records
-    assert kept.decode(records.store.read(records.starts, records.lengths)) == "schön"
+    [record] = all_records(plan_for(config).dataset.train)
+    assert kept.decode(record) == "schön"
 
     tokens = file.read_text().splitlines()
     write_lines(file, [*tokens[:5], *reversed(tokens[5:])])

@@ -151,7 +151,10 @@ def test_metadata_of_another_shape_is_damage(folder, metadata):
     ("change", "step"), [({}, 4), ({"step": 5}, 2), ({"skipped_steps": 1}, 2), ({"best": [[1.5, 6]]}, 2)], ids=str
 )
 def test_counters_without_a_digest_are_held_to_the_folder_and_the_optimizer(folder, change, step):
-    edit_metadata(folder / "4", lambda metadata: {k: v for k, v in metadata.items() if k != "digest"} | change)
+    def as_first_released(metadata):
+        return {key: value for key, value in metadata.items() if key not in ("digest", "cursor")} | {"format": 1}
+
+    edit_metadata(folder / "4", lambda metadata: as_first_released(metadata) | change)
     assert resumed_step(folder) == step
 
 
@@ -161,7 +164,7 @@ def test_a_checkpoint_under_another_steps_name_is_damage(folder):
 
 
 def test_a_later_format_is_refused_and_stays(folder):
-    edit_metadata(folder / "4", lambda _: {"format": 2})
+    edit_metadata(folder / "4", lambda _: {"format": 3})
     with pytest.raises(UserError, match="Upgrade"):
         resumed_step(folder)
     assert Checkpoints(folder).steps() == [2, 4]

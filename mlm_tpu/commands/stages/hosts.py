@@ -9,16 +9,16 @@ from typing import Any
 import jax
 
 from mlm_tpu import console, storage
-from mlm_tpu.commands.stages.dataset import tokenize_share
 from mlm_tpu.commands.stages.inputs import RunInputs, inputs_for_writing, read_inputs
 from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
+from mlm_tpu.commands.stages.stores import Stores
 from mlm_tpu.config.keys import has_mark
 from mlm_tpu.config.marks import Mark
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices
 from mlm_tpu.errors import UserError
 from mlm_tpu.runs.lock import lock_run
-from mlm_tpu.runs.manifest import versions_for
+from mlm_tpu.store.workers import EVERY_CORE, Workers
 
 _SHARING_SECONDS = 10  # A network drive may take a moment to show another host's file.
 
@@ -33,7 +33,7 @@ def start(config: Config) -> None:
     _require_alike(cluster.gather(lambda: settings | versions))
 
 
-def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool) -> RunPlan:
+def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool, workers: Workers = EVERY_CORE) -> RunPlan:
     """The first host locks the folder until `exit_stack` closes, and makes the tokenizer. All hosts tokenize.
 
     With `restart`, the plan is of a new run, whatever the folder holds.
@@ -50,19 +50,14 @@ def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool) -> Ru
     inputs = cluster.leader_first(read, "the first host to build the tokenizer")
     if hosts > 1:
         _require_alike(cluster.gather(lambda: _contents(inputs)))
-        cluster.gather(lambda: _tokenize_own_share(inputs), "the token store")
-    return cluster.leader_first(lambda: plan_run(inputs), "the first host to finish the token store")
+        cluster.gather(lambda: Stores(inputs, workers).tokenize_share(jax.process_index(), hosts), "the token store")
+    return cluster.leader_first(lambda: plan_run(inputs, workers), "the first host to finish the token store")
 
 
 def _contents(inputs: RunInputs) -> dict[str, str]:
     """Paths may differ from host to host, so what lies there is compared."""
     contents = {f"the content of data.{split}": value for split, value in inputs.fingerprints.items()}
     return contents | {"the tokenizer": inputs.tokenizer.batch_fingerprint}
-
-
-def _tokenize_own_share(inputs: RunInputs) -> None:
-    store_format = versions_for(inputs.resumed).token_store
-    tokenize_share(inputs.sources, inputs.tokenizer, store_format, jax.process_index(), jax.process_count())
 
 
 def _require_alike(values_by_host: list[dict[str, Any]]) -> None:

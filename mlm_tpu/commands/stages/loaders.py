@@ -5,6 +5,7 @@ from mlm_tpu.batching.collate import CollateHook
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.commands.stages.dataset import Split, prepare_split
 from mlm_tpu.commands.stages.inputs import RunInputs
+from mlm_tpu.commands.stages.stores import Stores
 from mlm_tpu.commands.stages.task import make_task
 from mlm_tpu.runs.manifest import versions_for
 from mlm_tpu.tasks.task import Task
@@ -25,12 +26,13 @@ def make_loader(inputs: RunInputs, task: Task, split: Split, *, unpacked: bool =
         settings = settings.model_copy(update={"buckets": (settings.max_length,)})
 
     return build_loader(
-        split.records,
+        split.sources,
         task,
         settings,
         overlong=split.overlong,
         seed=inputs.config.seed if is_training else _EVALUATION_SEED,
         batch_order=versions_for(inputs.resumed).batch_order,
+        is_training=is_training,
         mixing=split.mixing,
         buckets=buckets,
         collate=CollateHook(inputs.collate_hook, inputs.tokenizer) if inputs.collate_hook else None,
@@ -40,6 +42,5 @@ def make_loader(inputs: RunInputs, task: Task, split: Split, *, unpacked: bool =
 def load_split(inputs: RunInputs, name: str, *, unpacked: bool = False) -> tuple[Split, Loader]:
     """One split and its loader, for a command that needs no other."""
     task = make_task(inputs.config, inputs.tokenizer)
-    store_format = versions_for(inputs.resumed).token_store
-    split = prepare_split(name, inputs.config.data, inputs.sources, inputs.tokenizer, store_format)
+    split = prepare_split(Stores(inputs), name)
     return split, make_loader(inputs, task, split, unpacked=unpacked)

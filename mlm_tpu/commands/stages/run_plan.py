@@ -1,13 +1,14 @@
 """From a run's inputs to its plan: the task, the model's spec, the dataset, the batches and the number of steps."""
 
-import math
 from dataclasses import dataclass
 
 from mlm_tpu.batching.loader import Loader
+from mlm_tpu.batching.planner import BatchPlanner
 from mlm_tpu.commands.stages.dataset import Dataset, prepare_dataset
 from mlm_tpu.commands.stages.inputs import RunInputs
 from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.model import new_model_spec
+from mlm_tpu.commands.stages.stores import Stores
 from mlm_tpu.commands.stages.task import make_task
 from mlm_tpu.config.resolving import resolve_lr_schedule
 from mlm_tpu.config.schema import Config, TrainConfig
@@ -15,6 +16,7 @@ from mlm_tpu.config.values import MAX_COUNT
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.manifest import Manifest, versions_for
+from mlm_tpu.store.workers import EVERY_CORE, Workers
 from mlm_tpu.tasks.rounding import as_fraction
 from mlm_tpu.training.checkpoint_steps import complete_steps
 from mlm_tpu.training.lr_extensions import plan_extensions
@@ -40,17 +42,17 @@ class RunPlan:
         return self.manifest.spec
 
 
-def plan_run(inputs: RunInputs) -> RunPlan:
-    """Plan a run. The token stores that are missing are written on the way."""
+def plan_run(inputs: RunInputs, workers: Workers = EVERY_CORE) -> RunPlan:
+    """Plan a run. The token stores that are missing are written on the way, by `workers`."""
     config = inputs.config
     resumed = inputs.resumed
     versions = versions_for(resumed)
 
     task = make_task(config, inputs.tokenizer)
     spec = model_spec(inputs)
-    dataset = prepare_dataset(config.data, inputs.sources, inputs.tokenizer, versions.token_store)
+    dataset = prepare_dataset(Stores(inputs, workers))
     loader = make_loader(inputs, task, dataset.train)
-    steps = _count_steps(config.train, loader.planner.steps_per_epoch)
+    steps = _count_steps(config.train, loader.planner)
     config, lr_extensions = _plan_learning_rate(inputs, steps)
 
     manifest = Manifest(versions, config, inputs.fingerprints, spec, loader.planner.buckets, lr_extensions)
@@ -84,11 +86,11 @@ def _plan_learning_rate(inputs: RunInputs, steps: int) -> tuple[Config, tuple[ra
     return config, plan_extensions(config.optimizer, steps)
 
 
-def _count_steps(settings: TrainConfig, steps_per_epoch: int) -> int:
+def _count_steps(settings: TrainConfig, planner: BatchPlanner) -> int:
     if settings.steps:
         return settings.steps
     assert settings.epochs, "the config is resolved"
-    steps = max(math.ceil(as_fraction(settings.epochs) * steps_per_epoch), 1)
+    steps = max(planner.count_steps(as_fraction(settings.epochs)), 1)
     if steps > MAX_COUNT:
         raise UserError(f"train.epochs comes to {steps:,} steps, and the limit is {MAX_COUNT:,}.\nLower it.")
     return steps

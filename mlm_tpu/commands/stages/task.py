@@ -43,11 +43,12 @@ def make_task(config: Config, tokenizer: Tokenizer) -> Task:
 
 
 def target_share(loader: Loader) -> float:
-    """The share of their target positions that evenly spaced examples fill."""
-    lengths = loader.examples.lengths
+    """The share of their target positions that evenly spaced examples of the first window fill."""
+    reader = loader.planner.plan(0, np.arange(1)).reader
+    lengths = reader.lengths
     indices = np.arange(0, len(lengths), len(lengths) // _SAMPLE_EXAMPLES + 1)
     keys = hashed(indices)
-    examples = Examples(loader.examples.read(indices, keys), Ragged(lengths[indices]), keys)
+    examples = Examples(reader.read(indices, keys), Ragged(lengths[indices]), keys)
     return loader.task.encode(examples).targets.size / int(loader.task.sizes(lengths[indices]).targets.sum())
 
 

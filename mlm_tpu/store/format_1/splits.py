@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from mlm_tpu.store.format_1.token_store import Hashes, Ints, Records, TokenStore
+from mlm_tpu.store.arrays import Hashes, Ints
+from mlm_tpu.store.format_1.token_store import Records, TokenStore
 
 MAX_HELD_OUT = 10_000  # from each source
 

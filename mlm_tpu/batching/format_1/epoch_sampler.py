@@ -4,47 +4,28 @@ In order of length, every k-th example makes a stratum. Strata are alike in thei
 each length changes from one epoch to the next. Stored runs resume on this exact order, constants included.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from mlm_tpu.batching.sampler import Sample
+from mlm_tpu.batching.length_index import LengthIndex
 from mlm_tpu.store.arrays import Ints
-from mlm_tpu.tasks.hashing import Purpose, hashed, permute
-from mlm_tpu.tasks.ragged import Ragged
 
 MIN_WINDOW_EXAMPLES = 262_144
 MIN_WINDOW_BATCHES = 64  # A window's last batch is partly empty, so large batches need larger windows.
+
+
+class WindowSample(NamedTuple):
+    """A window's examples, in the order of their lengths in its histogram, and at random within a length."""
+
+    examples: Ints
+    epochs: Ints  # how often each has been seen before
 
 
 def count_windows(lengths: Ints, batch_tokens: int) -> int:
     by_examples = len(lengths) // MIN_WINDOW_EXAMPLES
     by_batches = int(lengths.sum()) // batch_tokens // MIN_WINDOW_BATCHES
     return max(1, min(by_examples, by_batches))
-
-
-class LengthIndex:
-    """Examples sorted by length. A rank is a place in that order. The examples are numbered from `first_example`."""
-
-    def __init__(self, lengths: Ints, first_example: int) -> None:
-        self.size = len(lengths)
-        self.ranks_by_length = Ragged(np.bincount(lengths))
-        self._first_example = first_example
-        smallest_dtype = np.min_scalar_type(lengths.max())  # NumPy sorts small integers by radix.
-        self._sorted = np.argsort(lengths.astype(smallest_dtype), kind="stable")
-
-    @property
-    def histogram(self) -> Ints:
-        return self.ranks_by_length.lengths
-
-    def lengths_at(self, ranks: Ints) -> Ints:
-        return np.searchsorted(self.ranks_by_length.ends, ranks, side="right")
-
-    def examples_at(self, ranks: Ints, seed: int, epochs: int | Ints) -> Ints:
-        """The examples at these ranks, once those of each length have been shuffled for the epoch."""
-        lengths = self.lengths_at(ranks)
-        keys = hashed(Purpose.RECORD_ORDER, seed, self._first_example, epochs, lengths)
-        first_ranks = self.ranks_by_length.starts[lengths]
-        shuffled_ranks = first_ranks + permute(ranks - first_ranks, self.histogram[lengths], keys)
-        return self._first_example + self._sorted[shuffled_ranks]
 
 
 class EpochSampler:
@@ -63,9 +44,9 @@ class EpochSampler:
     def typical_histogram(self) -> list[int]:
         return (-(-self._index.histogram // self.windows)).tolist()
 
-    def sample(self, seed: int, epoch: int, window: int) -> Sample:
+    def sample(self, seed: int, epoch: int, window: int) -> WindowSample:
         ranks = np.arange(window, self._index.size, self.windows)
-        return Sample(self._index.examples_at(ranks, seed, epoch), np.full_like(ranks, epoch))
+        return WindowSample(self._index.examples_at(ranks, seed, epoch), np.full_like(ranks, epoch))
 
     def source_epochs(self, source: int) -> float:
         return 1.0

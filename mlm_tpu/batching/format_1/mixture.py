@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlm_tpu.batching.epoch_sampler import LengthIndex, count_windows
-from mlm_tpu.batching.sampler import ABSENT, Sample
+from mlm_tpu.batching.format_1.epoch_sampler import WindowSample, count_windows
+from mlm_tpu.batching.length_index import LengthIndex
+from mlm_tpu.batching.sampler import ABSENT
 from mlm_tpu.store.arrays import Ints
 
 _SHARE_TOLERANCE = 0.005
@@ -55,24 +56,24 @@ class MixtureSampler:
     def typical_histogram(self) -> list[int]:
         return self._window_histogram.tolist()
 
-    def sample(self, seed: int, epoch: int, window: int) -> Sample:
+    def sample(self, seed: int, epoch: int, window: int) -> WindowSample:
         windows_before = epoch * self.windows + window
         samples = [_sample_source(source, seed, windows_before) for source in self._sources]
         examples, epochs = np.concatenate(samples, axis=1)[:, self._places_by_length]
-        return Sample(examples, epochs)
+        return WindowSample(examples, epochs)
 
     def source_epochs(self, source: int) -> float:
         return self.windows * self._sources[source].strata_per_window / self._sources[source].strata
 
 
-def _sample_source(source: _MixedSource, seed: int, windows_before: int) -> Sample:
+def _sample_source(source: _MixedSource, seed: int, windows_before: int) -> WindowSample:
     strata_before = windows_before * source.strata_per_window + np.arange(source.strata_per_window)
     stratum_epochs, strata = np.divmod(strata_before, source.strata)
     longest_stratum = source.longest_stratum()
     ranks = (longest_stratum - strata[:, None]).ravel()
     epochs = np.repeat(stratum_epochs, len(longest_stratum))
     examples = source.by_length.examples_at(np.maximum(ranks, 0), seed, epochs)
-    return Sample(np.where(ranks < 0, ABSENT, examples), epochs)
+    return WindowSample(np.where(ranks < 0, ABSENT, examples), epochs)
 
 
 def _simplest_fraction(value: float) -> tuple[int, int]:

@@ -1,0 +1,164 @@
+"""The sampler of batch order 2. It holds a window of blocks at a time, however large the corpus is.
+
+An epoch has as many tokens as the sources have together. `block_groups` says what each source gives to a window.
+Stored runs resume on this exact order, constants included.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+
+import numpy as np
+
+from mlm_tpu.batching.block_groups import BlockGroups, GroupShare
+from mlm_tpu.batching.examples import Cutter, ExampleReader
+from mlm_tpu.batching.length_index import LengthIndex
+from mlm_tpu.batching.sampler import Mixing, Sample
+from mlm_tpu.store.arrays import Ints
+from mlm_tpu.store.records import Records
+from mlm_tpu.store.token_store import StoredSource
+from mlm_tpu.tasks.ragged import Ragged
+
+MIN_WINDOW_BLOCKS = 256
+MIN_WINDOW_BATCHES = 128  # A window's last batch is partly empty, so large batches need larger windows.
+_EPOCH_DIGITS = 6  # Rounding keeps a platform's last bit of a power out of the order.
+
+
+class BlockWindow:
+    """A loaded window. Its reader has one group for each share."""
+
+    matches_histogram = True
+
+    def __init__(self, reader: ExampleReader, shares: Sequence[GroupShare], longest: int, seed: int) -> None:
+        self.reader = reader
+        self._shares = shares
+        self._seed = seed
+        self._group_starts = np.append(0, reader.group_ends[:-1])
+        group_lengths = np.split(reader.lengths, reader.group_ends[:-1])
+        self._indexes = [
+            LengthIndex(lengths, share.first_id) for lengths, share in zip(group_lengths, shares, strict=True)
+        ]
+
+        # Each is [shares, lengths].
+        self._first_ranks = np.zeros((len(shares), longest + 1), np.int64)  # in the share's group
+        counts = np.zeros_like(self._first_ranks)
+        for number, (share, index) in enumerate(zip(shares, self._indexes, strict=True)):
+            starts, stops = share.ranks(index.histogram)
+            self._first_ranks[number, : len(starts)] = starts
+            counts[number, : len(starts)] = stops - starts
+        self._counts_before = np.cumsum(counts, axis=0) - counts
+        self.histogram: Ints = counts.sum(axis=0)
+
+    def sample(self, lengths: Ints, ranks: Ints) -> Sample:
+        share_numbers = np.count_nonzero(self._counts_before[1:, lengths] <= ranks, axis=0)
+        group_ranks = ranks - self._counts_before[share_numbers, lengths] + self._first_ranks[share_numbers, lengths]
+        sample = Sample(np.empty_like(ranks), np.empty_like(ranks), np.empty_like(ranks))
+        for number in np.unique(share_numbers):
+            share = self._shares[number]
+            index = self._indexes[number]
+            own = np.flatnonzero(share_numbers == number)
+            later_epochs, ranks_in_length = np.divmod(group_ranks[own], index.histogram[lengths[own]])
+            epochs = share.epoch + later_epochs
+            ids = index.examples_at(index.ranks_by_length.starts[lengths[own]] + ranks_in_length, self._seed, epochs)
+            sample.indices[own] = self._group_starts[number] + ids - share.first_id
+            sample.ids[own] = ids
+            sample.epochs[own] = epochs
+        return sample
+
+
+@dataclass(frozen=True)
+class _Source:
+    stored: StoredSource
+    groups: BlockGroups
+    histogram: Ints  # of all its examples
+
+
+@dataclass
+class BlockSampler:
+    windows: int
+    _sources: Sequence[_Source]
+    _cutter: Cutter
+    _seed: int
+    # The groups of the latest window, by source and blocks. The next one may need them too.
+    _loaded: dict[tuple[int, bytes], Records] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(
+        cls, sources: Sequence[StoredSource], cutter: Cutter, batch_tokens: int | None, mixing: Mixing | None, seed: int
+    ) -> "BlockSampler":
+        """Without `batch_tokens`, the windows are the same for any batch size, and so are the masks."""
+        histograms = [cutter.histogram(source.histogram) for source in sources]
+        source_tokens = [int(histogram @ np.arange(len(histogram))) for histogram in histograms]
+        windows = _count_windows(sum(source.blocks for source in sources), sum(source_tokens), batch_tokens)
+        epochs = _mixture_epochs(mixing, source_tokens) if mixing else [Fraction(1)] * len(sources)
+        first_ids = Ragged(np.sum(histograms, axis=1)).starts.tolist()
+
+        paced_sources = []
+        for number, source in enumerate(sources):
+            groups = BlockGroups.paced(source.blocks, epochs[number] / windows, first_ids[number], seed)
+            paced_sources.append(_Source(source, groups, histograms[number]))
+        return cls(windows, paced_sources, cutter, seed)
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.windows == 1 and all(source.groups.epochs_per_window.denominator == 1 for source in self._sources)
+
+    @property
+    def epoch_histogram(self) -> list[float]:
+        histograms = [source.histogram * self.source_epochs(number) for number, source in enumerate(self._sources)]
+        return np.trim_zeros(np.sum(histograms, axis=0), "b").tolist()
+
+    def typical_histogram(self) -> list[int]:
+        return np.ceil(np.array(self.epoch_histogram) / self.windows).astype(np.int64).tolist()
+
+    def window_histogram(self, window: int) -> Ints:
+        histogram = np.zeros_like(self._sources[0].histogram)
+        for source in self._sources:
+            for share in source.groups.shares(window):
+                starts, stops = share.ranks(self._group_histogram(source, share.blocks))
+                histogram += stops - starts
+        return histogram
+
+    def load(self, window: int) -> BlockWindow:
+        shares = []
+        loaded = {}
+        groups = []
+        for number, source in enumerate(self._sources):
+            for share in source.groups.shares(window):
+                key = (number, share.blocks.tobytes())
+                loaded[key] = self._loaded.get(key) or source.stored.load(share.blocks)
+                groups.append(loaded[key])
+                shares.append(share)
+        self._loaded = loaded
+        longest = len(self._sources[0].histogram) - 1
+        return BlockWindow(self._cutter.cut(groups), shares, longest, self._seed)
+
+    def source_epochs(self, source: int) -> float:
+        return float(self._sources[source].groups.epochs_per_window * self.windows)
+
+    def for_source(self, source: int) -> "BlockSampler | None":
+        own = self._sources[source]
+        if not own.groups.blocks:
+            return None
+        windows = own.groups.groups
+        one_group_per_window = replace(own.groups, epochs_per_window=Fraction(1, windows))
+        return BlockSampler(windows, [replace(own, groups=one_group_per_window)], self._cutter, self._seed)
+
+    def _group_histogram(self, source: _Source, blocks: Ints) -> Ints:
+        if len(blocks) == source.stored.blocks:
+            return source.histogram
+        return self._cutter.histogram(source.stored.read_histogram(blocks))
+
+
+def _count_windows(blocks: int, tokens: int, batch_tokens: int | None) -> int:
+    windows = blocks // MIN_WINDOW_BLOCKS
+    if batch_tokens:
+        windows = min(windows, tokens // batch_tokens // MIN_WINDOW_BATCHES)
+    return max(windows, 1)
+
+
+def _mixture_epochs(mixing: Mixing, source_tokens: list[int]) -> list[Fraction]:
+    """How often each source is seen in an epoch of the mixture."""
+    shares = mixing.shares(source_tokens)
+    epochs = [share * sum(source_tokens) / tokens for share, tokens in zip(shares, source_tokens, strict=True)]
+    return [Fraction(f"{value:.{_EPOCH_DIGITS}g}") for value in epochs]

@@ -1,0 +1,58 @@
+"""The stage that finds the token store of each split's files, or has it built."""
+
+from dataclasses import dataclass
+
+from mlm_tpu.commands.stages.inputs import RunInputs
+from mlm_tpu.runs.manifest import versions_for
+from mlm_tpu.store.format_1 import opening as format_1
+from mlm_tpu.store.opening import StoreOpener
+from mlm_tpu.store.token_store import TokenStore
+from mlm_tpu.store.workers import EVERY_CORE, Workers
+
+
+@dataclass(frozen=True)
+class Stores:
+    inputs: RunInputs
+    workers: Workers = EVERY_CORE
+
+    def open(self, split: str) -> TokenStore:
+        folders = self._format_1_folders(split)
+        if not folders:
+            return self._opener(split).open()
+        holdout, deduplicate = self._split_rules(split)
+        store = format_1.open_stores(folders, self.inputs.sources.cache, holdout, deduplicate=deduplicate)
+        for corpus in self.inputs.sources.corpora[split]:
+            corpus.require_unchanged()
+        return store
+
+    def tokenize_share(self, host: int, hosts: int) -> None:
+        """Write one host's share of every store."""
+        for split in self.inputs.sources.corpora:
+            if not self._format_1_folders(split):
+                self._opener(split).write_share(host, hosts)
+
+    def _opener(self, split: str) -> StoreOpener:
+        holdout, deduplicate = self._split_rules(split)
+        return StoreOpener(
+            self.inputs.sources.corpora[split],
+            self.inputs.tokenizer,
+            self.inputs.sources.cache,
+            holdout=holdout,
+            deduplicate=deduplicate,
+            workers=self.workers,
+            disk_limit_gb=self.inputs.config.data.disk_limit_gb,
+        )
+
+    def _split_rules(self, split: str) -> tuple[float, bool]:
+        """The share that is held out, and whether duplicates are removed."""
+        if split != "train":
+            return 0, False
+        settings = self.inputs.config.data
+        return 0 if settings.validation else settings.holdout, settings.deduplicate
+
+    def _format_1_folders(self, split: str) -> list[str] | None:
+        """A run that began with format 1 keeps its stores, for as long as the cache has them."""
+        if versions_for(self.inputs.resumed).token_store != 1:
+            return None
+        sources = self.inputs.sources
+        return format_1.find_stores(sources.corpora[split], self.inputs.tokenizer, sources.cache)
