@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from mlm_tpu import console, storage
-from mlm_tpu.commands.stages.inputs import RunInputs, inputs_for_writing, read_inputs
+from mlm_tpu.commands.stages.inputs import RunInputs, inputs_for_writing, read_inputs, revisions_for_writing
 from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
 from mlm_tpu.commands.stages.stores import Stores
 from mlm_tpu.config.keys import has_mark
@@ -44,8 +44,13 @@ def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool, worke
     if hosts > 1:
         _require_shared(folder)
 
+    # A push to a Hub data set must not fall between two hosts' questions.
+    revisions = cluster.on_leader(lambda: revisions_for_writing(config, restart=restart))
+
     def read() -> RunInputs:
-        return read_inputs(config, hosts=hosts) if restart else inputs_for_writing(config, hosts)
+        if restart:
+            return read_inputs(config, hosts=hosts, revisions=revisions)
+        return inputs_for_writing(config, hosts, revisions)
 
     inputs = cluster.leader_first(read, "the first host to build the tokenizer")
     if hosts > 1:

@@ -55,7 +55,8 @@ def plan_run(inputs: RunInputs, workers: Workers = EVERY_CORE) -> RunPlan:
     steps = _count_steps(config.train, loader.planner)
     config, lr_extensions = _plan_learning_rate(inputs, steps)
 
-    manifest = Manifest(versions, config, inputs.fingerprints, spec, loader.planner.buckets, lr_extensions)
+    buckets = loader.planner.buckets
+    manifest = Manifest(versions, config, inputs.fingerprints, spec, buckets, lr_extensions, inputs.revisions)
     return RunPlan(inputs, dataset, loader, steps, manifest)
 
 
