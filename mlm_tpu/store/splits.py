@@ -241,4 +241,4 @@ def _exclude_copies(database: "DuckDBPyConnection", splits: Splits, deduplicate:
 def _stream(database: "DuckDBPyConnection", query: str) -> Iterator[Ints]:
     """The one column of a query's result, some rows at a time."""
     for batch in pa.RecordBatchReader.from_stream(database.sql(query)):
-        yield np.from_dlpack(batch.column(0))
+        yield np.asarray(np.from_dlpack(batch.column(0)), np.int64)  # `to_numpy` would import pandas.
