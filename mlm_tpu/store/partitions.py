@@ -47,7 +47,7 @@ class PartitionedRows:
         order = np.argsort(partitions.astype(np.min_scalar_type(len(sizes))), kind="stable")
         for name, dtype in self._dtypes.items():
             values = np.concatenate([columns[name] for _, columns in self._buffer], dtype=dtype)[order]
-            for partition in np.flatnonzero(sizes):
+            for partition in np.flatnonzero(sizes).tolist():
                 with self._file(partition, name).open("ab") as file:
                     file.write(values[ends[partition] - sizes[partition] : ends[partition]].data)
         self._buffer = []

@@ -121,7 +121,7 @@ class _HashRanges:
 
     def add(self, source: int, summary: ShardSummary) -> None:
         count = len(summary.hashes)
-        columns = {
+        columns: dict[str, NDArray[Any]] = {
             "source": np.full(count, source, np.uint16),
             "hash": summary.hashes,
             "record": self._records_added + np.arange(count),
