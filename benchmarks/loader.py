@@ -1,12 +1,12 @@
-"""The loader on one core, beside Transformers' collator; and how soon a resumed run has its first batch."""
+"""The loader on ten million records, beside Transformers' collator."""
 
 import os
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from transformers import DataCollatorForLanguageModeling
 
 import mlm_tpu
@@ -14,74 +14,90 @@ from benchmarks.corpora import BERT_TOKENIZER, wikitext
 from mlm_tpu import storage
 from mlm_tpu.batching.building import build_loader
 from mlm_tpu.batching.loader import Loader
+from mlm_tpu.cache import Cache
 from mlm_tpu.commands.stages.inputs import read_inputs
-from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
-from mlm_tpu.store.format_1 import shards, token_store
-from mlm_tpu.store.format_1.splits import split_store
-from mlm_tpu.store.format_1.token_store import Records, TokenStore
+from mlm_tpu.commands.stages.run_plan import plan_run
+from mlm_tpu.store import index
+from mlm_tpu.store.blocks import MAX_BLOCK_RECORDS, TEXT, Field
+from mlm_tpu.store.files import StoreFiles
+from mlm_tpu.store.indexing import SourceParts, write_index
+from mlm_tpu.store.parts import Part, encode_shard
+from mlm_tpu.store.records import Records
+from mlm_tpu.store.token_store import StoredSource
+from mlm_tpu.tokenization.tokenizer import Tokenizer
 
-RECORDS, HOSTS = 10_000_000, 64
-
-
-def repeat_store(records: Records, folder: Path) -> None:
-    """A store of ten million records, whose shards are all one file."""
-    copies = 10
-    lengths = np.tile(records.lengths, copies)
-    tokens = np.tile(records.store.read(records.starts, records.lengths).astype(np.uint16), copies)
-    hashes = np.random.default_rng(0).integers(0, 2**64, len(lengths), np.uint64)
-    batch = pa.record_batch(
-        {"tokens": pa.LargeListArray.from_arrays(np.append(0, lengths.cumsum()), tokens), "hash": hashes}
-    )
-    (folder / "shard").write_bytes(shards.serialize(batch, {}))
-    names = ["shard"] * -(-RECORDS // len(lengths))
-    storage.write_json(
-        folder / token_store.INDEX, {"format": token_store.FORMAT, "shards": names, "tally": {}, "notes": []}
-    )
+RECORDS = 10_000_000
+HOSTS = 64
+BLOCKS_PER_SHARD = 32
+WINDOWS = 3
 
 
-def loader_speed(loader: Loader, steps: int, hosts: int) -> float:
-    """Real tokens per second, over whole windows, so that their planning counts."""
-    began, tokens = time.perf_counter(), 0
-    for number in range(steps):
-        planned = loader.planner.plan(number)
-        loader.real_tokens(planned)
-        tokens += np.count_nonzero(loader.batch(number, np.arange(planned.bucket.rows // hosts))["segment_ids"])
+def resample_store(records: Records, cache_dir: Path) -> StoredSource:
+    """A real store of ten million records, drawn from these."""
+    rng = np.random.default_rng(0)
+    shards = []
+    for number in range(-(-RECORDS // (BLOCKS_PER_SHARD * MAX_BLOCK_RECORDS))):
+        blocks = []
+        for _ in range(BLOCKS_PER_SHARD):
+            drawn = records.select(rng.integers(len(records), size=MAX_BLOCK_RECORDS))
+            blocks.append({TEXT: Field(drawn.read(drawn.starts, drawn.lengths).astype(np.uint16), drawn.lengths)})
+        hashes = rng.integers(2**64, size=BLOCKS_PER_SHARD * MAX_BLOCK_RECORDS, dtype=np.uint64)
+        file = f"parts/resampled/shard-{number:05}.bin"
+        data, shard = encode_shard(file, blocks, hashes, groups=np.empty(0, np.uint64))
+        storage.write_bytes(cache_dir / file, data)
+        shards.append(shard)
+
+    folder = cache_dir / "stores" / "resampled"
+    files = StoreFiles(Cache(cache_dir), rebuild=lambda _: None)
+    source = SourceParts("resampled", [Part("parts/resampled", shards, Counter(), [])])
+    write_index(folder, [source], files, cache_dir / "scratch", holdout=0.01, deduplicate=False)
+    return index.open_store(folder, index.read_description(folder), files).kept[0]
+
+
+def loader_speed(loader: Loader, hosts: int) -> float:
+    """This host's real tokens per second, over whole windows, so that loading and planning them counts."""
+    planner = loader.planner
+    number = 0
+    while planner.describe(number).cursor.window == 0:  # It has no window before it, behind which to be loaded.
+        loader.batch(number, np.arange(planner.describe(number).bucket.rows // hosts))
+        number += 1
+
+    tokens = 0
+    began = time.perf_counter()
+    while (info := planner.describe(number)).cursor.window <= WINDOWS:
+        batch = loader.batch(number, np.arange(info.bucket.rows // hosts))
+        tokens += np.count_nonzero(batch["segment_ids"])
+        number += 1
     return tokens / (time.perf_counter() - began)
 
 
-def collator_speed(plan: RunPlan) -> float:
-    records = plan.dataset.train.records
-    collate = DataCollatorForLanguageModeling(plan.inputs.tokenizer.for_transformers())
-    lengths = np.minimum(records.lengths, 512)[:6400]
-    rows = [
-        {"input_ids": ids.tolist()}
-        for ids in np.split(records.store.read(records.starts[:6400], lengths), lengths.cumsum()[:-1])
-    ]
+def collator_speed(records: Records, tokenizer: Tokenizer) -> float:
+    collate = DataCollatorForLanguageModeling(tokenizer.for_transformers())
+    lengths = np.minimum(records.lengths[:6400], 512)
+    tokens = records.read(records.starts[:6400], lengths)
+    rows = [{"input_ids": ids.tolist()} for ids in np.split(tokens, lengths.cumsum()[:-1])]
     began = time.perf_counter()
     for start in range(0, len(rows), 128):
         collate(rows[start : start + 128])
     return lengths.sum() / (time.perf_counter() - began)
 
 
-def main(folder: Path) -> None:
+def main(cache_dir: Path) -> None:
     config = mlm_tpu.load_config("bert-base", [f"data.train={wikitext()}", f"tokenizer.source={BERT_TOKENIZER}"])
     plan = plan_run(read_inputs(config))
-    repeat_store(plan.dataset.train.records, folder)
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    peer = collator_speed(plan)
-    print(f"DataCollatorForLanguageModeling: {peer / 1e6:.2f}M tokens/s")
+    [small_source] = plan.dataset.train.sources
+    records = small_source.load(np.arange(small_source.blocks))
+    source = resample_store(records, cache_dir)
+    peer = collator_speed(records, plan.inputs.tokenizer)
+    print(f"On {len(os.sched_getaffinity(0))} cores. DataCollatorForLanguageModeling: {peer / 1e6:.2f}M tokens/s")
+
     for tokens, hosts in ((65536, 1), (1048576, HOSTS)):
         batch = config.batch.model_copy(update={"tokens": tokens})
-        began = time.perf_counter()
-        records = split_store(TokenStore(folder), 0.01).train
-        loader = build_loader(records, plan.loader.task, batch, overlong="split", seed=0, batch_order=1)
-        loader.batch(1_000_000, np.arange(tokens // 512 // hosts))
-        resumed = time.perf_counter() - began
-        ours = loader_speed(loader, loader.planner.steps_per_epoch // loader.planner.sampler.windows, hosts)
+        loader = build_loader([source], plan.loader.task, batch, overlong="split", seed=0, batch_order=2)
+        ours = loader_speed(loader, hosts)
         print(
-            f"Batches of {tokens:,}, one of {hosts} host(s): "
-            f"{ours / 1e6:.1f}M tokens/s of its own ({ours / peer:.0f}x); "
-            f"from opening the store to batch 1,000,000: {resumed:.1f} s"
+            f"Batches of {tokens:,}, one of {hosts} host(s): {ours / 1e6:.1f}M tokens/s of its own ({ours / peer:.0f}x), "
+            f"packing efficiency {loader.planner.packing_efficiency:.2%}"
         )
 
 
