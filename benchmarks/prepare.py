@@ -130,7 +130,9 @@ def compare(folder: Path, kind: str, megabytes: float) -> None:
     peer = peer_bytes_per_second(file, load_tokenizer(source).backend)
     ratio = file.stat().st_size / cost.seconds / peer
     target = f"{RECORDS_PER_SECOND_TARGET:,} records/s" if kind == "residues" else f"{SHARE_OF_PEER_TARGET}x"
-    print(f"  encode_batch alone: {peer / 1e6:.1f} MB/s. prepare is {ratio:.2f}x as fast (target: {target})", flush=True)
+    print(
+        f"  encode_batch alone: {peer / 1e6:.1f} MB/s. prepare is {ratio:.2f}x as fast (target: {target})", flush=True
+    )
 
 
 if __name__ == "__main__":

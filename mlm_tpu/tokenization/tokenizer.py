@@ -7,7 +7,6 @@ import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -164,11 +163,7 @@ class Tokenizer:
             return _concatenate([self._encode_in_pieces(record, dtype) for record in records], dtype)
         if self._word_encoder is not None and records:
             return self._word_encoder.encode_flat(records, dtype)
-
-        ids_per_record = self.encode(records)
-        tokens: NDArray[np.integer] = np.fromiter(chain.from_iterable(ids_per_record), dtype)
-        lengths = np.array([len(ids) for ids in ids_per_record], np.int64)
-        return tokens, lengths
+        return word_cache.flatten(self.encode(records), dtype)
 
     def count_dropped(self, records: list[str]) -> int:
         """How many characters leave no token, not even an unknown one. White space does not count."""
@@ -208,7 +203,7 @@ class Tokenizer:
 
     @cached_property
     def _word_encoder(self) -> word_cache.WordEncoder | None:
-        """The fast path for BERT's pipeline, or None for another."""
+        """The fast path for BERT's and GPT-2's pipelines, or None for another."""
         if not word_cache.words_are_independent(self.definition):
             return None
         return word_cache.WordEncoder(self.encode)

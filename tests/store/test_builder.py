@@ -13,6 +13,8 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from mlm_tpu import UserError, console, storage
@@ -129,6 +131,20 @@ def test_groups_stay_with_their_records_when_others_are_dropped(builder, cache, 
 
     by_file = stored_summary(cache, builder(file, holdout_by="file", **options).parts(), "groups")
     assert by_file == [content_hash(hashlib.sha256(file.read_bytes()).hexdigest())] * 3
+
+
+def test_saved_ids_are_stored_checked_and_hashed_by_their_values(builder, cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(part_writer, "SHARD_CHARACTERS", 40)
+    rows = [[4, 5], [0, 6, 7, 2], [4, 99], [5], [0, 4, 5]]
+    pq.write_table(pa.table({"input_ids": rows}), tmp_path / "a.parquet")
+    parts = builder(
+        tmp_path / "a.parquet", tokenizer=load_tokenizer("dna"), column="input_ids", on_error="skip"
+    ).parts()
+
+    assert stored_ids(cache, parts) == [[4, 5], [6, 7], [5], [4, 5]]
+    hashes = stored_summary(cache, parts, "hashes")
+    assert [hashes.index(value) for value in hashes] == [0, 1, 2, 0]
+    assert total_counts(parts) == Counter(read=4, skipped=1, special_tokens=3)
 
 
 def test_max_records_counts_through_all_the_files(builder, cache, tmp_path):

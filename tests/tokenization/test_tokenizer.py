@@ -1,3 +1,4 @@
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -75,3 +76,23 @@ def test_encoding_each_distinct_word_once_keeps_the_ids(tokenizers, records, nor
     tokenizer = replace(tokenizers["bert"], backend=backend)
     assert tokenizer._word_encoder is not None
     assert encode_flat_per_record(tokenizer, records) == tokenizer.encode(records)
+
+
+@pytest.mark.parametrize("add_prefix_space", [False, True])
+@pytest.mark.parametrize("normalizer", [None, "Lowercase", "NFC"])
+def test_byte_level_bpe_keeps_its_ids_word_by_word(tokenizers, normalizer, add_prefix_space):
+    white_space = [character for character in map(chr, range(0x10000)) if character.isspace()]
+    pieces = [*" " * 30, *white_space, *"aaeΣя語7.'\u0301\u180e\ufeff\x00", "'s", "<mask>", "😀"]
+    rng = random.Random(0)
+    records = ["".join(rng.choices(pieces, k=rng.randrange(12))) for _ in range(3000)]
+    # Each distinct piece that the pre-tokenizer makes has an id of its own, so that any other split shows.
+    backend = hf_tokenizers.Tokenizer(hf_tokenizers.models.WordLevel(unk_token="<unk>"))
+    backend.pre_tokenizer = hf_tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=add_prefix_space)
+    backend.normalizer = getattr(hf_tokenizers.normalizers, normalizer)() if normalizer else None
+    backend.train_from_iterator(records, hf_tokenizers.trainers.WordLevelTrainer(special_tokens=["<unk>"]))
+
+    tokenizer = replace(tokenizers["roberta"], backend=backend)
+    assert tokenizer._word_encoder is not None
+    without_repeats = [f"a{number}" for number in range(11_000)]
+    for batch in (records, records[:100], [""], [" "], without_repeats):
+        assert encode_flat_per_record(tokenizer, batch) == [backend.encode(record).ids for record in batch]
