@@ -48,11 +48,23 @@ def train(
 
 
 @app.command()
-def prepare(config: ConfigName, overrides: Overrides = None) -> None:
+def prepare(
+    config: ConfigName,
+    overrides: Overrides = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many processes tokenize. Default: one per core.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Tokenize on this Ray cluster: HOST:PORT, or auto.")
+    ] = None,
+) -> None:
     """Make the tokenizer and the token store, without an accelerator."""
+    if workers and ray:
+        raise UserError("--workers counts local processes, and --ray uses all of a cluster's cores.\nGive only one.")
     from mlm_tpu.commands.prepare import prepare
+    from mlm_tpu.store.workers import Workers
 
-    print("\n".join(prepare(load_config(config, overrides or ()))))
+    print("\n".join(prepare(load_config(config, overrides or ()), Workers(workers, ray))))
 
 
 @app.command()

@@ -19,17 +19,16 @@ from mlm_tpu.store.part_plans import REQUEST_THREADS, PartPlan, plan_parts
 from mlm_tpu.store.parts import Part
 from mlm_tpu.store.processes import map_in_processes
 from mlm_tpu.store.ray_cluster import write_on_ray
-from mlm_tpu.store.workers import Workers
+from mlm_tpu.store.workers import EVERY_CORE, Workers
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
-_EVERY_CORE = Workers()
 MIN_BYTES_FOR_PROCESSES = 8 << 20  # Less is tokenized in about the time that they take to start.
 
 
 class PartBuilder:
     """Finds or builds the parts of one corpus and one tokenizer. Making one reads nothing."""
 
-    def __init__(self, corpus: Corpus, tokenizer: Tokenizer, cache: Cache, workers: Workers = _EVERY_CORE) -> None:
+    def __init__(self, corpus: Corpus, tokenizer: Tokenizer, cache: Cache, workers: Workers = EVERY_CORE) -> None:
         self._corpus = corpus
         self._tokenizer = tokenizer
         self._cache = cache

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from unittest import mock
 
 import psutil
 import pytest
@@ -20,7 +21,7 @@ from mlm_tpu.store.workers import Workers
 from mlm_tpu.tokenization.loading import load_tokenizer
 from tests.isolation import isolated
 from tests.store.part_reading import part_files
-from tests.support import ROOT, sentences, write_lines
+from tests.support import ROOT, sentences, tiny_arguments, write_lines
 
 # A script without a __main__ guard
 SCRIPT = """
@@ -183,10 +184,19 @@ def test_workers_end_with_their_parent_and_the_build_resumes(build, files, tmp_p
     assert part_files(tmp_path / "cache") == part_files(tmp_path / "alone")
 
 
-def test_without_ray_the_error_names_the_extra(build, files, monkeypatch):
+def test_prepare_starts_as_many_processes_as_it_is_told(command, files, tmp_path, monkeypatch):
+    monkeypatch.setattr(builder, "MIN_BYTES_FOR_PROCESSES", 0)
+    monkeypatch.setattr(builder, "map_in_processes", mock.Mock(side_effect=UserError("stopped")))
+    arguments = tiny_arguments(tmp_path / "*.txt", tmp_path / "run", f"data.cache_dir={tmp_path}/cache")
+    command("prepare", *arguments, "--workers", 3, status=2)
+    assert builder.map_in_processes.call_args.kwargs["processes"] == 3
+    assert "Give only one" in command("prepare", *arguments, "--workers", 3, "--ray", "auto", status=2).err
+
+
+def test_without_ray_the_error_names_the_extra(command, corpus, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(UserError, match=r"pip install 'mlm-tpu\[ray\]'"):
-        build(files, Workers(ray_address="auto"))
+    arguments = tiny_arguments(corpus, tmp_path / "run", f"data.cache_dir={tmp_path}/cache")
+    assert "pip install 'mlm-tpu[ray]'" in command("prepare", *arguments, "--ray", "auto", status=2).err
 
 
 @pytest.mark.slow
