@@ -1,4 +1,4 @@
-"""Opening the index of a token store that is far larger than this disk: the time and the memory."""
+"""Opening a token store that is far larger than this disk, and resuming near its end: the time and the memory."""
 
 import multiprocessing
 import resource
@@ -10,8 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.corpora import BERT_TOKENIZER
 from mlm_tpu import storage
+from mlm_tpu.batching.building import build_loader
+from mlm_tpu.batching.planner import Cursor
 from mlm_tpu.cache import Cache
+from mlm_tpu.config.schema import BatchConfig, ObjectiveConfig
 from mlm_tpu.store import index
 from mlm_tpu.store.blocks import MAX_BLOCK_BYTES, MAX_BLOCK_RECORDS, TEXT, Field
 from mlm_tpu.store.extents import Extent
@@ -21,9 +25,12 @@ from mlm_tpu.store.index import BlockTable, ExtentTable, FileTable
 from mlm_tpu.store.indexing import SourceParts, write_index
 from mlm_tpu.store.parts import Part, encode_shard
 from mlm_tpu.store.token_store import TokenStore
+from mlm_tpu.tasks.masked_lm import MaskedLM
+from mlm_tpu.tokenization.loading import load_tokenizer
 
 RECORDS = 2_000_000_000
 TOKENS = 1_000_000_000_000
+BATCH = BatchConfig(max_length=512, tokens=1 << 20)
 STORE = f"stores/{0:032x}"
 TOKEN_IDS = range(1000, 30_000)  # no special token of BERT's
 
@@ -109,13 +116,26 @@ def main(cache_dir: Path) -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         process.submit(write_simulated_store, cache_dir).result()
 
+    # The task needs special tokens and a vocabulary's size, and no more of a tokenizer.
+    task = MaskedLM(load_tokenizer(BERT_TOKENIZER), ObjectiveConfig(), BATCH.max_length)
     megabytes_before = peak_megabytes()
     began = time.perf_counter()
     [source] = open_simulated_store(cache_dir).kept
-    source.load(np.array([source.blocks - 1]))
-    seconds = time.perf_counter() - began
+    opened = time.perf_counter()
+
+    loader = build_loader([source], task, BATCH, overlong="split", seed=0, batch_order=2)
+    planner = loader.planner
+    # A checkpoint has the cursor. This one is of the last window but one, at its estimated first batch.
+    window = planner.sampler.windows - 2
+    cursor = Cursor(window, planner.steps_per_epoch * window // planner.sampler.windows)
+    planner.resume_from(cursor)
+    number = cursor.first_batch + 50
+    loader.batch(number)
+    resumed = time.perf_counter()
+
     print(f"{source.histogram.records:,} records and {source.histogram.tokens:,} tokens in {source.blocks:,} blocks")
-    print(f"Opening the store and loading its last block: {seconds:.2f} s")
+    print(f"Opened after {opened - began:.2f} s")
+    print(f"Batch {number:,} of an epoch's {planner.steps_per_epoch:,} after {resumed - began:.2f} s")
     print(f"Peak memory: {peak_megabytes():.0f} MB, of which {megabytes_before:.0f} MB before opening")
 
 

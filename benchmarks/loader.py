@@ -96,8 +96,8 @@ def main(cache_dir: Path) -> None:
         loader = build_loader([source], plan.loader.task, batch, overlong="split", seed=0, batch_order=2)
         ours = loader_speed(loader, hosts)
         print(
-            f"Batches of {tokens:,}, one of {hosts} host(s): {ours / 1e6:.1f}M tokens/s of its own ({ours / peer:.0f}x), "
-            f"packing efficiency {loader.planner.packing_efficiency:.2%}"
+            f"Batches of {tokens:,}, one of {hosts} host(s): {ours / 1e6:.1f}M tokens/s of its own "
+            f"({ours / peer:.0f}x), packing efficiency {loader.planner.packing_efficiency:.2%}"
         )
 
 
