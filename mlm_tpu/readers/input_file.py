@@ -21,6 +21,7 @@ from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.byte_ranges import RangeReader, align_to_breaks
 from mlm_tpu.readers.context import Place, ReadContext
 from mlm_tpu.readers.encoding import choose_encoding
+from mlm_tpu.readers.hub_files import open_binary
 from mlm_tpu.storage import Location
 
 if sys.version_info >= (3, 14):
@@ -229,7 +230,7 @@ class InputFile:
 def open_input(path: Location, context: ReadContext, piece: range | None = None) -> Iterator[InputFile]:
     """Open a file to read. A damaged archive is an error whatever data.on_error says: its loss cannot be counted."""
     try:
-        with path.open("rb") as raw:
+        with open_binary(path) as raw:
             is_named_as_archive = path.suffix.lower() in COMPRESSION_SUFFIXES
             if is_named_as_archive and len(raw.read(_MAGIC_BYTES)) < _MAGIC_BYTES:
                 raise EOFError("it is too small to be an archive")
