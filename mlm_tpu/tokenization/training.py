@@ -17,10 +17,18 @@ from mlm_tpu.readers.corpus import Corpus, content_hash
 from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.tokenization import algorithms, special_tokens
 from mlm_tpu.tokenization.algorithms import PASSAGE_CHARACTERS
+from mlm_tpu.tokenization.excerpts import read_excerpts
 from mlm_tpu.tokenization.origin import Origin
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 SAMPLE_CHARACTERS = 50_000_000
+MAX_BYTES_READ_WHOLE = 4 * 10**9  # as the files are stored. The sources of a mixture share it equally.
+
+# The excerpts of a larger source. Raise the version with any change to them, since it is in the cache key.
+_EXCERPTS_VERSION = 1
+_EXCERPT_PLACES = 128  # shared by the sources too
+_MIN_EXCERPT_PLACES = 8
+_CHARACTERS_READ_PER_SAMPLED = 2
 
 # Trainers need time and memory by the square of a word's length, and a protein is one word.
 _MAX_WORD_LENGTH = 64
@@ -52,7 +60,7 @@ def train_or_reuse_tokenizer(corpora: list[Corpus], recipe: TokenizerRecipe, cac
     """The tokenizer for these corpora and this recipe. It is trained unless the cache has it."""
 
     def build(folder: Path) -> None:
-        # WordPiece has no bytes to fall back on, so it must see every character.
+        # WordPiece has no bytes to fall back on, so it must see every character that is read.
         passages = _sample_corpora(corpora, cover_alphabet=recipe.kind == "wordpiece")
         with console.progress_bar(f"Training a {recipe.kind} tokenizer"):
             tokenizer = train(passages, recipe)
@@ -62,6 +70,8 @@ def train_or_reuse_tokenizer(corpora: list[Corpus], recipe: TokenizerRecipe, cac
         tokenizer.save(folder)
 
     key = [fingerprint(corpora, cache), recipe.cache_key()]
+    if any(_is_too_large(corpus, len(corpora)) for corpus in corpora):
+        key.append({"excerpts": _EXCERPTS_VERSION})
     cached = Tokenizer.open(cache.folder("tokenizers", key, build))
     return replace(cached, origin=Origin())  # The first release may have cached it, without one.
 
@@ -75,12 +85,21 @@ def _sample_corpora(corpora: list[Corpus], *, cover_alphabet: bool) -> list[str]
     alphabet: set[str] = set()
     with console.progress_bar("Sampling text for the tokenizer", total_bytes) as bar:
         for corpus in corpora:
-            records = corpus.records(bar)
+            if _is_too_large(corpus, len(corpora)):
+                places = max(_EXCERPT_PLACES // len(corpora), _MIN_EXCERPT_PLACES)
+                records = read_excerpts(corpus, _CHARACTERS_READ_PER_SAMPLED * characters_per_corpus, places, bar)
+            else:
+                records = corpus.records(bar)
             if cover_alphabet:
                 records = _collecting_characters(records, alphabet)
             passages += sample(records, characters_per_corpus)
     missed_characters = alphabet.difference(*passages)
     return passages + sorted(missed_characters)
+
+
+def _is_too_large(corpus: Corpus, sources: int) -> bool:
+    """Whether only excerpts are read. Under data.max_records, text from later in the files is not the corpus's."""
+    return not corpus.options.max_records and sum(corpus.sizes) > MAX_BYTES_READ_WHOLE // sources
 
 
 def _collecting_characters(records: Iterable[str], alphabet: set[str]) -> Iterator[str]:
