@@ -73,11 +73,16 @@ class Cache:
         return local_entry
 
 
+def lock_of(entry: Path) -> filelock.BaseFileLock:
+    """The lock that a process holds while it writes a cache entry."""
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(entry.with_name(f"{entry.name}.lock"))
+
+
 @contextmanager
 def locked(entry: Path) -> Iterator[None]:
     """Hold the file lock of a cache entry. If another process has it, say so and wait."""
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(entry.with_name(f"{entry.name}.lock"))
+    lock = lock_of(entry)
     with ExitStack() as stack:
         try:
             stack.enter_context(lock.acquire(blocking=False))

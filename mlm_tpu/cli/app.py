@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from mlm_tpu import console
-from mlm_tpu.cli import launch, predict
+from mlm_tpu.cli import cache, launch, predict
 from mlm_tpu.cli.arguments import AsJson, ConfigName, Overrides, SliceName
 from mlm_tpu.config.loading import load_config
 from mlm_tpu.config.presets import PRESETS, preset_text
@@ -31,6 +31,7 @@ app = typer.Typer(
 )
 app.add_typer(predict.commands)
 app.add_typer(launch.commands)
+app.add_typer(cache.commands)
 
 
 @app.command()
