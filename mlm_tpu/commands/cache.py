@@ -4,7 +4,7 @@ import glob
 import re
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -135,8 +135,8 @@ def _delete(home: Location, names: list[str]) -> None:
             storage.remove(home / name)
         return
     for group in (markers, set(names).difference(markers)):
-        if group:
-            home.fs.rm([glob.escape(f"{home.path}/{name}") for name in group])  # One request deletes many.
+        with suppress(FileNotFoundError):  # There is nothing to delete, or it has gone meanwhile.
+            home.fs.rm([glob.escape(f"{home.path}/{name}") for name in group])  # One request deletes 100.
 
 
 def _size(files: Iterable[CachedFile]) -> int:

@@ -50,7 +50,7 @@ def _corpus_fingerprint(corpus: Corpus, cache: Cache) -> str:
 
 
 def _find_bucket_digests(snapshots: list[Snapshot], cache: Cache, title: str) -> None:
-    """The cache also keeps all their digests in one entry, so that a host makes one request for any number of files."""
+    """The cache also keeps all their digests in one entry, so that a host reads one object for any number of files."""
     if len(snapshots) < 2:
         _find_digests(snapshots, cache, title)
         return

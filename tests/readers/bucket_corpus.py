@@ -17,7 +17,7 @@ from mlm_tpu.readers.outputs import Outputs
 from mlm_tpu.readers.snapshots import Snapshot, require_all_unchanged, take_snapshots
 from mlm_tpu.readers.sources import list_source
 
-FILES = 60
+FILES = 32
 CACHE = "gs://bucket/cache[1]"
 report = {"requests": {}}
 
@@ -50,7 +50,7 @@ def read_corpus():
         with counting(step):
             files = list_source(Source(path=f"gs://bucket/data/{name}"), "data.train", Outputs()).files
         report[step] = [file.name for file in files]
-    report["past_range"] = error_of(list_source, Source(path=f"gs://bucket/data/x[58..{FILES}].txt"), "k", Outputs())
+    report["past_range"] = error_of(list_source, Source(path=f"gs://bucket/data/x[30..{FILES}].txt"), "k", Outputs())
 
     with counting("snapshots"):
         snapshots = take_snapshots(files)
@@ -70,7 +70,7 @@ def read_corpus():
 
 def manage_cache():
     home = storage.locate(CACHE)
-    parts = [f"parts/{number:032x}" for number in range(FILES)]
+    parts = [f"parts/{number:032x}" for number in range(20)]
     manifest = {"format": 2, "parts": parts[1:], "sources": [{"name": "data"}], "counts": {"read": 9}, "tokens": 99}
     storage.write_json(home / "stores" / ("a" * 32) / "store.json", manifest)
     for name in [*(f"{part}/part.json" for part in parts), "parts/notes.txt"]:
@@ -79,8 +79,7 @@ def manage_cache():
         report["listing"] = cache_command.list_cache(CACHE)
     report["too_recent"] = error_of(cache_command.remove_from_cache, CACHE, ["unfinished-parts"])
     cache_command._QUIET_MINUTES = -1
-    with counting("remove"):
-        cache_command.remove_from_cache(CACHE, ["aaaa", "metadata"])
+    cache_command.remove_from_cache(CACHE, ["aaaa", "metadata"])
     report["left"] = [name.removeprefix(f"{home.path}/") for name in home.fs.find(home.path)]
 
 

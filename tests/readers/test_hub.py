@@ -6,7 +6,6 @@ import json
 import pickle
 import random
 import time
-from dataclasses import replace
 
 import datasets
 import pyarrow as pa
@@ -140,8 +139,8 @@ def test_a_push_changes_nothing_in_a_run_that_is_prepared_or_begun(hub, tmp_path
     pinned = {f"{REPOSITORY}@main": commit}
     config = tiny(SOURCE, tmp_path / "run")
     plan = plan_run(inputs_for_writing(config))
-    assert plan.inputs.revisions == pinned
-    write_manifest_and_tokenizer(replace(plan, manifest=replace(plan.manifest, revisions=pinned)))
+    write_manifest_and_tokenizer(plan)
+    assert json.loads(plan.inputs.folder.manifest.read_text())["revisions"] == pinned
 
     new_records, new_commit = push_corpus(hub, files=20, seed=1)
     assert training_records(inputs_for_writing(config)) == training_records(inputs_for_reading(config)) == records
