@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socketserver
 import subprocess
 import sys
 
@@ -32,6 +33,7 @@ def start_emulator():
         write_file(response, *arguments, **options)
 
     server.Response.write_file = with_generation
+    socketserver.TCPServer.request_queue_size = 128  # It answers one at a time, and hosts send many at once.
     logging.getLogger("gcp_storage_emulator").setLevel(logging.CRITICAL)
     emulator = server.create_server("127.0.0.1", PORT, in_memory=True, default_bucket="bucket")
     emulator.start()

@@ -44,6 +44,9 @@ class Pod:
             process.join()
         self._folder.cleanup()
 
+    def cache(self, host):
+        return Path(self._folder.name) / f"cache{host}" / "mlm_tpu"
+
     def output(self, host=0):
         return self._log(host).read_text()
 

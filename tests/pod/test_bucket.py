@@ -1,12 +1,16 @@
 import json
+import os
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 from tests.isolation import isolated
-from tests.support import ROOT, contents, losses
+from tests.pod import bucket, patches
+from tests.pod.processes import Pod
+from tests.support import ONE_BUCKET, ROOT, SAVE_AT_THE_END, contents, losses, sentences, tiny_arguments, write_lines
 
 
 @pytest.mark.slow
@@ -33,3 +37,32 @@ def test_a_run_in_a_bucket_stops_resumes_on_a_new_host_and_exports(arch, undistu
         assert {f"bucket/runs/one[1]/earlier/1/{name}" for name in run if not name.endswith("/")} <= {
             *report["after_restart"]
         }
+
+
+@pytest.mark.slow
+def test_two_hosts_train_from_a_faulty_bucket_on_a_store_ten_times_their_disk_limit(tmp_path):
+    limit = 60_000
+    corpus = write_lines(tmp_path / "corpus.txt", sentences(21_000))
+    overrides = [ONE_BUCKET, *SAVE_AT_THE_END, "train.steps=30", "optimizer.lr=1e-3", "data.holdout=0.002"]
+    given = tiny_arguments(corpus, "gs://bucket/runs/one", *overrides, f"data.disk_limit_gb={limit / 1e9}")
+    command = isolated(sys.executable, "-m", "tests.pod.bucket_small_disk", tmp_path, *given)
+    environment = os.environ | bucket.CLIENT
+    with Pod(tiny_arguments(corpus, tmp_path / "local", *overrides), patches=[patches.small_windows]) as local:
+        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900)
+        assert done.returncode == 0, done.stdout + done.stderr
+        local.end()
+
+    for split in ("train", "validation"):
+        assert losses(tmp_path, split) == pytest.approx(losses(tmp_path / "local", split), abs=1e-4)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["store_bytes"] >= 10 * limit
+    for peak, output in zip(report["peaks"], report["outputs"], strict=True):
+        assert "Loaded window 4" in output
+        assert limit / 2 < peak["blocks"] <= limit
+        assert peak.keys() <= {"blocks", "checks", "files", "tokenizers"}
+
+    block_requests = [request for request in report["downloads"] if "/parts/" in request["name"]]
+    faults = Counter(request["fault"] for request in block_requests)
+    assert [faults["503"], faults["cut"], faults["corrupt"]] == [3, 3, 3]
+    assert "do not match their checksum" in "".join(report["outputs"])
+    assert sum(request["bytes"] for request in block_requests) < report["store_bytes"] / 10, "no host waits for a copy"
