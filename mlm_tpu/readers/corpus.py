@@ -14,7 +14,7 @@ from mlm_tpu.readers.formats import read_records
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.readers.input_file import open_input
 from mlm_tpu.readers.records import RecordBatch, Records, TokenIds
-from mlm_tpu.readers.snapshots import Snapshot
+from mlm_tpu.readers.snapshots import require_all_unchanged, take_snapshots
 from mlm_tpu.storage import Location
 
 
@@ -29,7 +29,7 @@ class Corpus:
         self.files = files
         self.options = options or ReadingOptions()
         self.name = name
-        self.snapshots = {path: Snapshot(path) for path in files}
+        self.snapshots = take_snapshots(files)
         self.sizes = [self.snapshots[path].size for path in files]
         self.transform = Hook("data.transform", self.options.transform) if self.options.transform else None
 
@@ -98,8 +98,7 @@ class Corpus:
 
     def require_unchanged(self) -> None:
         """Refuse to go on if a file is no longer what it was when this corpus was made."""
-        for snapshot in self.snapshots.values():
-            snapshot.require_unchanged()
+        require_all_unchanged(self.snapshots.values())
 
     def non_empty_records(
         self, files: Sequence[Location], context: ReadContext, bar: ProgressBar | None = None

@@ -12,9 +12,15 @@ import mlm_tpu
 from mlm_tpu.cli.app import app
 
 
+def _named_commands(group, prefix=""):
+    for name, command in getattr(group, "commands", {}).items():
+        yield prefix + name, command
+        yield from _named_commands(command, f"{prefix}{name} ")
+
+
 def _commands():
     found = {}
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in _named_commands(typer.main.get_command(app)):
         arguments = [param for param in command.params if param.param_type_name == "argument"]
         found[name] = [param.metavar for param in arguments]
         for param in command.params:
