@@ -112,7 +112,7 @@ def test_the_pieces_have_each_fasta_entry_once(folder, text, sizes):
 
 @given(text=texts_of(['{"text": "é"}', '{"text": null}', '{"body": "b"}', '"c"', "{", "", " "]), sizes=SIZES)
 def test_every_piece_of_json_lines_reads_the_column_that_the_first_lines_have(folder, text, sizes):
-    text = '{"text": "é"}\n' * 100 + text * 3
+    text = '{"text": "é"}\n' * 100 + "\n".join([text] * 3)
     lines = [(line.strip(), place) for place, line in numbered_lines(text)]
     records = [("é", place) for line, place in lines if "é" in line]
     empty = sum(line in ("", '{"text": null}') for line, _ in lines)

@@ -114,7 +114,7 @@ def test_text_is_preferred_to_token_ids_unless_they_are_asked_for(tmp_path, name
         ({"labels": IDS}, {}, "not text"),
         ({"input_ids": IDS, "attention_mask": IDS}, {"column": "attention_mask"}, "not text"),
         ({"input_ids": IDS, "labels": IDS}, {"column": "*"}, "not text"),
-        ({"input_ids": [[0.5, 1.0]]}, {}, "not text"),
+        ({"input_ids": [[20.0, 21.0]]}, {}, "not text.\nSave token ids as lists of integers"),
         ({"input_ids": [["1 2"]]}, {}, "not text"),
     ],
 )
