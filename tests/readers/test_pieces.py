@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mlm_tpu import UserError
@@ -71,6 +71,7 @@ def numbered_lines(text):
 
 
 @given(text=texts_of(WORDS + BLANKS), header=st.sampled_from([0, 0, 1, 3]), sizes=SIZES)
+@example(text="h\n" * 3 + "otter\n" * 9, header=3, sizes={"piece": 12, "block": 1})
 def test_the_pieces_have_each_line_once(folder, text, header, sizes):
     lines = [(line.strip(), place) for place, line in numbered_lines(text)[header:] if "\0" not in line]
     records = [(line, place) for line, place in lines if line]
