@@ -32,6 +32,8 @@ def describe_data(plan: RunPlan) -> Iterator[str]:
         f"Read: {counts['read']:,} records from {files:,} file(s), besides {counts['empty']:,} empty ones and "
         f"{counts['skipped']:,} bad ones that were skipped"
     )
+    if counts["special_tokens"]:
+        yield f"Token ids: {counts['special_tokens']:,} special tokens and padding removed"
     if store.notes:
         yield f"Detected: {'; '.join(store.notes)}"
     yield from _describe_sequences(counts, plan.config.tokenizer.source)

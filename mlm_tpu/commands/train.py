@@ -109,7 +109,7 @@ def _train(plan: RunPlan, trainer: Trainer) -> Summary:
     console.say("\n".join(description))
     warn_about_data(plan)
     warn_about_plan(stats, plan)
-    entropy = unigram_entropy(plan.dataset.train.sources)
+    entropy = cluster.on_leader(lambda: unigram_entropy(plan.dataset.train.sources))
 
     # Resume, or start from new or loaded weights.
     if progress.step:

@@ -18,8 +18,9 @@ from mlm_tpu.readers.records import RecordBatch, TokenIds
 from mlm_tpu.storage import Location
 
 # Each piece becomes a part of the token store, and no block spans two. So changing one of these is a new store format.
-_PIECES_PER_FILE = 256
+_PIECES_PER_FILE = 32
 _MIN_PIECE_BYTES = 4 << 20
+_MIN_PARQUET_PIECE_BYTES = 64 << 20  # The Hub's usual format. Each piece costs requests, which the Hub limits.
 _MAX_PIECE_BYTES = 128 << 20
 
 _CHUNK_SIZE = 1 << 20  # in characters, or in token ids
@@ -60,7 +61,7 @@ def cut_file(corpus: Corpus, file: Location) -> list[Piece]:
         format_name = detect_format(file, opened, corpus.options)
         starts: Sequence[int] = [0]
         if format_name == "parquet" and not opened.is_compressed:
-            starts = _spaced_out(row_group_starts(opened, context), piece_bytes)
+            starts = _spaced_out(row_group_starts(opened, context), max(piece_bytes, _MIN_PARQUET_PIECE_BYTES))
         elif _can_cut_text(opened, format_name, corpus, piece_bytes):
             starts = range(0, size, piece_bytes)
     return [Piece(file, start, stop) for start, stop in pairwise([*starts, size])]

@@ -35,6 +35,7 @@ def folder(tmp_path_factory):
 def small(piece=16, block=24):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pieces, "_MIN_PIECE_BYTES", piece)
+        patch.setattr(pieces, "_MIN_PARQUET_PIECE_BYTES", piece)
         patch.setattr(pieces, "_CHUNK_SIZE", block)
         patch.setattr(input_file, "_BLOCK_CHARACTERS", block)
         patch.setattr(byte_ranges, "_SEARCH_BYTES", block)
@@ -205,7 +206,7 @@ def test_a_small_or_compressed_file_is_not_opened_to_be_cut(folder, name, size):
     assert [piece.size for piece in cut_file(corpus, folder / name)] == [size]
 
 
-@pytest.mark.parametrize(("size", "mebibytes"), [(10 << 20, 4), (4 << 30, 16), (64 << 30, 128)])
+@pytest.mark.parametrize(("size", "mebibytes"), [(10 << 20, 4), (1 << 30, 32), (64 << 30, 128)])
 def test_the_size_of_pieces_is_that_of_the_stores_format(folder, size, mebibytes):
     corpus = corpus_of(folder / "a.txt", LINES)
     corpus.snapshots[folder / "a.txt"].size = size

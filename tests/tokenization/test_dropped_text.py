@@ -6,6 +6,7 @@ from tokenizers import Regex, models, normalizers, pre_tokenizers
 
 import mlm_tpu
 from mlm_tpu import UserError
+from mlm_tpu.commands.stages.stores import Stores
 from mlm_tpu.tokenization.loading import load_tokenizer
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 from tests.support import plan_for, tiny, tiny_arguments, write_lines
@@ -45,7 +46,7 @@ def test_a_trained_tokenizer_drops_nothing(tokenizers, arch):
     assert tokenizers[arch].count_dropped(scripts.texts()) == 0
 
 
-def test_dropped_text_is_reported_also_from_a_store_that_did_not_count_it(tmp_path, command):
+def test_dropped_text_is_reported_also_from_a_store_that_did_not_count_it(tmp_path, command, monkeypatch):
     (tmp_path / "vocab.json").write_text(json.dumps(numbered("<s>", "<pad>", "</s>", "<unk>", "<mask>", "C", "O")))
     (tmp_path / "merges.txt").write_text("#version: 0.2\n")
     corpus = write_lines(tmp_path / "a.txt", ["CC(O)CCO", "OCC=COC#"])
@@ -57,10 +58,14 @@ def test_dropped_text_is_reported_also_from_a_store_that_did_not_count_it(tmp_pa
         assert "drops 25.0% of the characters of data.train" in printed.err
 
     assert_reported()
-    [index_file] = tmp_path.glob("cache/stores/*/store.json")
-    index = json.loads(index_file.read_text())
-    del index["tally"]["characters"], index["tally"]["dropped_characters"]
-    index_file.write_text(json.dumps(index))
+    open_store = Stores.open
+
+    def open_as_first_released(stores, split):
+        store = open_store(stores, split)
+        del store.counts["characters"], store.counts["dropped_characters"]
+        return store
+
+    monkeypatch.setattr(Stores, "open", open_as_first_released)
     assert_reported()
 
 

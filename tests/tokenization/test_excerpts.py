@@ -37,6 +37,7 @@ def excerpts(corpus):
 @pytest.mark.parametrize("files", [1, 5, 100, 500])
 def test_each_tenth_of_a_sorted_corpus_gives_a_tenth_of_the_text(tmp_path, monkeypatch, files):
     monkeypatch.setattr(pieces, "_MIN_PIECE_BYTES", 1000)
+    monkeypatch.setattr(pieces, "_MAX_PIECE_BYTES", 1000)
     records = excerpts(numbered_corpus(tmp_path, files))
     assert len(set(records)) == 500
     # A piece begins at the first line break in its bytes, which may be a record early or late.
