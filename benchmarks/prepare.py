@@ -26,7 +26,7 @@ RESIDUES = np.frombuffer(b"ACDEFGHIKLMNPQRSTVWY", np.uint8)
 RECORDS_PER_SECOND_TARGET = 400_000
 SHARE_OF_PEER_TARGET = 0.9
 PEER_BATCH_BYTES = 1 << 20
-PEER_MEGABYTES = 100  # Its rate does not depend on the size.
+PEER_SECONDS = 20  # Its rate does not depend on the size.
 LINES_PER_WRITE = 10_000
 
 
@@ -96,7 +96,7 @@ def peer_bytes_per_second(file: Path, backend: tokenizers.Tokenizer) -> float:
     seconds = 0.0
     size = 0
     with file.open("rb") as stream:
-        while size < PEER_MEGABYTES * 1e6:
+        while seconds < PEER_SECONDS:
             lines = stream.readlines(PEER_BATCH_BYTES)
             if not lines:
                 break

@@ -64,7 +64,7 @@ def _connected(address: str) -> Iterator[ModuleType]:
         if address != "auto":
             _knock(address)
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise UserError(
             f"The Ray cluster at {address} cannot be joined ({first_line(error)}).\n"
             "Give the HOST:PORT that `ray start --head` printed, or auto, and run this on one of the cluster's nodes."

@@ -1,5 +1,6 @@
 """Tokenizing records, and cutting their ids into blocks."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,6 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from mlm_tpu.readers.corpus import content_hash
 from mlm_tpu.readers.pieces import TokenIds
 from mlm_tpu.store import blocks
 from mlm_tpu.store.arrays import Hashes, Ints
@@ -83,8 +83,14 @@ def tokenize(records: list[str] | TokenIds, groups: Hashes, tokenizer: Tokenizer
 
 
 def hash_texts(texts: Sequence[str]) -> Hashes:
-    """[texts]: the `content_hash` of each."""
-    return np.fromiter(map(content_hash, texts), np.uint64, len(texts))
+    """[texts]: the `content_hash` of each, in little over half its time. It is the slowest step for short records."""
+    empty = hashlib.blake2b(digest_size=8)
+    digests = []
+    for text in texts:
+        hasher = empty.copy()
+        hasher.update(text.encode())
+        digests.append(hasher.digest())
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def _hash_ids(records: TokenIds) -> Hashes:
