@@ -69,7 +69,9 @@ def map_in_processes(
 def _start_worker(to_parent: Connection) -> None:
     global _to_parent
     _to_parent = to_parent
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets Ctrl-C too, and ends its workers.
+    # The parent gets these too, decides what they mean, and ends its workers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

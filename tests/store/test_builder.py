@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import sys
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -216,6 +217,7 @@ def test_an_interrupted_part_resumes_after_its_finished_shards(builder, cache, c
     hook = write_lines(tmp_path / "hook.py", ["seen = []", "def f(text): seen.append(text); return text"])
     [part] = builder(corpus, transform=f"{hook}:f", cache=Cache(tmp_path / "other")).parts()
     write_bytes = storage.write_bytes
+    threads_before = set(threading.enumerate())
 
     def stop_at_the_fourth_shard(path, data):
         if path.name == "shard-00003.bin":
@@ -227,7 +229,8 @@ def test_an_interrupted_part_resumes_after_its_finished_shards(builder, cache, c
         builder(corpus, transform=f"{hook}:f").parts()
 
     resumed = builder(corpus, transform=f"{hook}:f")
-    time.sleep(0.05)  # The interrupted build does not wait for its threads.
+    for thread in set(threading.enumerate()) - threads_before:  # The interrupted build does not wait for them.
+        thread.join()
     tokenized.clear()
     assert resumed.parts() == [part]
     assert part_files(cache.root) == part_files(tmp_path / "other")
