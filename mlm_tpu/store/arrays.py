@@ -31,7 +31,7 @@ def pack_arrays(arrays: NamedArrays) -> bytes:
 def unpack_arrays(data: bytes | memoryview) -> NamedArrays:
     """The arrays are views of `data`."""
     header_size = int.from_bytes(data[:_ALIGNMENT], "little")
-    entries = json.loads(bytes(data[_ALIGNMENT : _ALIGNMENT + header_size]))
+    entries = json.loads(str(data[_ALIGNMENT : _ALIGNMENT + header_size], "ascii"))
     offset = _ALIGNMENT + _aligned(header_size)
     arrays = {}
     for name, dtype, length in entries:

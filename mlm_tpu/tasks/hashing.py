@@ -14,6 +14,7 @@ from mlm_tpu.tasks.ragged import Ragged
 
 Keys = NDArray[np.uint64]
 _FEISTEL_ROUNDS = 6
+_BITS_WITHIN_BIN = 29  # A sequence's priorities fall into eight bins. It affects only the speed.
 
 
 class Purpose(IntEnum):
@@ -99,9 +100,23 @@ def choose(sequences: Ragged, counts: Ints, keys: Keys, allowed: NDArray[np.bool
     priority = priorities(sequences, keys)
     if allowed is not None:
         priority[~allowed] |= np.uint64(1 << 32)  # to the end of their sequence
-    ranked = np.append(np.sort(priority), ~np.uint64(0))
-    thresholds = ranked[sequences.starts + counts]
+    thresholds = _priorities_at(priority, sequences.starts + counts)
     is_chosen = priority < sequences.repeat(thresholds)
     if allowed is not None:
         is_chosen &= allowed
     return np.flatnonzero(is_chosen)
+
+
+def _priorities_at(priority: Keys, ranks: Ints) -> Keys:
+    """`np.sort(priority)[ranks]`, and the largest value for a rank past the end.
+
+    Priorities are counted in bins by their leading bits, and only the bins that hold one of the ranks are sorted.
+    """
+    bins = (priority >> np.uint64(_BITS_WITHIN_BIN)).view(np.int64)
+    bin_sizes = np.append(np.bincount(bins), 0)
+    wanted_bins = np.searchsorted(np.cumsum(bin_sizes[:-1]), ranks, side="right")
+    is_wanted = np.zeros(len(bin_sizes), bool)
+    is_wanted[wanted_bins] = True
+    ranked = np.append(np.sort(priority[is_wanted[bins]]), ~np.uint64(0))
+    unwanted_before = np.cumsum(np.where(is_wanted, 0, bin_sizes))
+    return ranked[ranks - unwanted_before[wanted_bins]]

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlm_tpu.tasks.hashing import choose, hashed, permute
+from mlm_tpu.tasks.hashing import choose, hashed, permute, priorities
 from mlm_tpu.tasks.ragged import Ragged
 
 
@@ -30,3 +30,18 @@ def test_every_subset_is_as_likely():
     counts = Counter(map(tuple, records.offsets[chosen].reshape(-1, 3)))
     assert len(counts) == 20
     assert max(abs(count - 1000) for count in counts.values()) < 130  # four standard deviations
+
+
+@given(sequences=st.lists(st.tuples(st.integers(0, 40), st.floats(0, 1)), max_size=12), allowed_share=st.floats(0, 1))
+def test_the_chosen_elements_are_the_allowed_ones_that_come_first_by_priority(sequences, allowed_share):
+    layout = Ragged(np.array([length for length, _ in sequences], int))
+    counts = np.array([round(length * share) for length, share in sequences], int)
+    keys = hashed(np.arange(len(sequences)))
+    allowed = np.random.default_rng(0).random(layout.size) < allowed_share
+    priority = priorities(layout, keys)
+
+    expected = []
+    for start, end, count in zip(layout.starts, layout.ends, counts, strict=True):
+        candidates = [index for index in range(start, end) if allowed[index]]
+        expected += sorted(sorted(candidates, key=lambda index: priority[index])[:count])
+    assert choose(layout, counts, keys, allowed).tolist() == expected
