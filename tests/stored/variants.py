@@ -25,14 +25,16 @@ import mlm_tpu
 EXTRA_STEPS = 4
 BATCHES_DIGESTED = 400  # more than an epoch of every variant
 _METRICS_OF_TIME = ("tokens_per_second", "data_wait")
-_PEPTIDES = 540_000  # An epoch has a second window from 524,288 records on.
+# The records of the corpora that are too large to keep. An epoch has a second window from 524,288 records on in batch
+# order 1, and from 512 blocks on in order 2.
+_PEPTIDES = {"data/peptides.txt": 540_000, "data/more-peptides.txt": 1_100_000}
 
 
-def write_peptides(path):
-    """A corpus that is too large to keep: distinct short sequences, from a fixed hash."""
+def write_peptides(path, count):
+    """Short sequences, from a fixed hash."""
     letters = bytes(b"ACDEFGHIKLMNPQRSTVWY"[byte % 20] for byte in range(256))
     with path.open("wb") as stream:
-        for number in range(_PEPTIDES):
+        for number in range(count):
             digest = hashlib.md5(str(number).encode()).digest()
             length = 4 + digest[-1] % 5
             stream.write(digest[:length].translate(letters) + b"\n")
@@ -41,8 +43,9 @@ def write_peptides(path):
 def copy_inputs(config_file, folder):
     shutil.copytree(config_file.parent / "data", folder / "data")
     shutil.copy(config_file, folder / "my.yaml")
-    if "peptides.txt" in config_file.read_text():
-        write_peptides(folder / "data" / "peptides.txt")
+    for name, count in _PEPTIDES.items():
+        if name in config_file.read_text():
+            write_peptides(folder / name, count)
 
 
 def batch_digests(config):
@@ -83,8 +86,8 @@ def record(config_file):
         digests = batch_digests(config)
         mlm_tpu.train(config)
         kept = [Path("run", name) for name in ("checkpoints", "tokenizer", "run.json", "config.yaml", "metrics.jsonl")]
-        if not Path("data/peptides.txt").exists():
-            kept += [path for path in Path("cache").iterdir() if path.name in ("stores", "tokenizers")]
+        if not any(Path(name).exists() for name in _PEPTIDES):
+            kept += [path for path in Path("cache").iterdir() if path.name in ("parts", "stores", "tokenizers")]
         for mark in Path("run").rglob("commit_success.txt"):
             mark.write_text("")  # Orbax writes the folder's path there, and only looks for the file.
         with tarfile.open(config_file.with_suffix(".tar.xz"), "w:xz") as archive:
