@@ -1,8 +1,8 @@
 """Which of a source's examples fall into window n of batch order 2. Stored runs resume on this, constants included.
 
-Each epoch, a source's blocks are dealt into groups: every run of consecutive blocks gives one to each group, at random.
+Each epoch, a source's blocks are divided into groups: every run of consecutive blocks gives one to each, at random.
 So a group has blocks from all over the corpus, however that is sorted. A source goes through its groups at a fixed
-pace. A lone source gives each window one group. In a mixture, a window takes a share of a group or two from each.
+pace. A lone source gives each window one group. In a mixture, a window takes a slice of a group or two from each.
 """
 
 import math

@@ -21,6 +21,9 @@ from mlm_tpu.tasks.ragged import Ragged
 
 MIN_WINDOW_BLOCKS = 256
 MIN_WINDOW_BATCHES = 128  # A window's last batch is partly empty, so large batches need larger windows.
+# Where cropping leaves little of each record, those batches would take too much memory. A window then has fewer.
+LARGE_WINDOW_STORED_TOKENS = 1 << 31
+MIN_LARGE_WINDOW_BATCHES = 16
 _EPOCH_DIGITS = 6  # Rounding keeps a platform's last bit of a power out of the order.
 
 
@@ -89,7 +92,7 @@ class BlockSampler:
         """Without `batch_tokens`, the windows are the same for any batch size, and so are the masks."""
         histograms = [cutter.histogram(source.histogram) for source in sources]
         source_tokens = [int(histogram @ np.arange(len(histogram))) for histogram in histograms]
-        windows = _count_windows(sum(source.blocks for source in sources), sum(source_tokens), batch_tokens)
+        windows = _count_windows(sources, sum(source_tokens) // batch_tokens if batch_tokens else None)
         epochs = _mixture_epochs(mixing, source_tokens) if mixing else [Fraction(1)] * len(sources)
         first_ids = Ragged(np.sum(histograms, axis=1)).starts.tolist()
 
@@ -102,6 +105,10 @@ class BlockSampler:
     @property
     def is_periodic(self) -> bool:
         return self.windows == 1 and all(source.groups.epochs_per_window.denominator == 1 for source in self._sources)
+
+    @property
+    def holds_all_blocks(self) -> bool:
+        return self.windows == 1 and all(source.groups.groups == 1 for source in self._sources)
 
     @property
     def epoch_histogram(self) -> list[float]:
@@ -150,11 +157,14 @@ class BlockSampler:
         return self._cutter.histogram(source.stored.read_histogram(blocks))
 
 
-def _count_windows(blocks: int, tokens: int, batch_tokens: int | None) -> int:
-    windows = blocks // MIN_WINDOW_BLOCKS
-    if batch_tokens:
-        windows = min(windows, tokens // batch_tokens // MIN_WINDOW_BATCHES)
-    return max(windows, 1)
+def _count_windows(sources: Sequence[StoredSource], batches: int | None) -> int:
+    """`batches` are about those of an epoch."""
+    by_blocks = max(sum(source.blocks for source in sources) // MIN_WINDOW_BLOCKS, 1)
+    if batches is None:
+        return by_blocks
+    stored_tokens = sum(source.histogram.tokens for source in sources)
+    by_memory = min(stored_tokens // LARGE_WINDOW_STORED_TOKENS, batches // MIN_LARGE_WINDOW_BATCHES)
+    return min(by_blocks, max(batches // MIN_WINDOW_BATCHES, by_memory, 1))
 
 
 def _mixture_epochs(mixing: Mixing, source_tokens: list[int]) -> list[Fraction]:

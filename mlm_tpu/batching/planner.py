@@ -54,6 +54,7 @@ class BatchPlanner:
         batches_by_bucket: an epoch's batches, for each bucket that the run may use.
         steps_per_epoch: their sum. For an epoch of many windows, both are estimates.
         packing_efficiency: the share of the input positions that hold a real token.
+        cursor: of the latest batch that was planned.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class BatchPlanner:
         positions = [bucket.rows * bucket.length for bucket in self._used_buckets]
         self.packing_efficiency = real_tokens / float(batches @ positions)
 
-        self._cursor = START
+        self.cursor = START
         self._current: tuple[int, PackedWindow] | None = None
         self._next: tuple[int, Future[PackedWindow]] | None = None
 
@@ -93,10 +94,11 @@ class BatchPlanner:
 
     def describe(self, number: int) -> BatchInfo:
         window, index = self._find(number)
-        return BatchInfo(window.bucket(index), window.real_tokens(index), self._cursor)
+        return BatchInfo(window.bucket(index), window.real_tokens(index), self.cursor)
 
     def resume_from(self, cursor: Cursor) -> None:
-        self._cursor = cursor
+        """Count windows from here, and not from the first."""
+        self.cursor = cursor
 
     def first_epoch(self) -> range:
         """The numbers of its batches, counted exactly."""
@@ -119,7 +121,7 @@ class BatchPlanner:
 
     def _find(self, number: int) -> tuple[PackedWindow, int]:
         """The window that has a batch, and the batch's index in it."""
-        window, first_batch = self._cursor if self._cursor.first_batch <= number else START
+        window, first_batch = self.cursor if self.cursor.first_batch <= number else START
         if self.sampler.is_periodic:
             epochs = (number - first_batch) // self.steps_per_epoch
             window += epochs * self.sampler.windows
@@ -129,7 +131,7 @@ class BatchPlanner:
             # A window that is loaded anyway tells its own length.
             batches = len(self._enter(window)) if is_current or number == first_batch else self._count_batches(window)
             if number < first_batch + batches:
-                self._cursor = Cursor(window, first_batch)
+                self.cursor = Cursor(window, first_batch)
                 return self._enter(window), number - first_batch
             window += 1
             first_batch += batches
@@ -139,12 +141,21 @@ class BatchPlanner:
         if self._current and self._current[0] == window:
             return self._current[1]
         self._current = None  # Its memory is free before another window is loaded.
-        is_prefetched = self._next is not None and self._next[0] == window
-        packed = self._next[1].result() if self._next and is_prefetched else self._load(window)
+        packed = self._prefetched(window)
+        if packed is None:
+            packed = self._load(window)
         self._current = (window, packed)
-        if self.sampler.windows > 1:  # Otherwise the next window has the same blocks.
+        if not self.sampler.holds_all_blocks:
             self._next = (window + 1, in_background(lambda: self._load(window + 1)))
         return packed
+
+    def _prefetched(self, window: int) -> PackedWindow | None:
+        """None if it was not, or if that failed: the outage may be long over by now."""
+        if self._next is None or self._next[0] != window:
+            return None
+        future = self._next[1]
+        has_failed_earlier = future.done() and future.exception() is not None
+        return None if has_failed_earlier else future.result()
 
     def _load(self, number: int) -> PackedWindow:
         window = self.sampler.load(number)

@@ -68,6 +68,10 @@ class Sampler(Protocol):
         """Whether the windows have the same histograms in every epoch."""
 
     @property
+    def holds_all_blocks(self) -> bool:
+        """Whether every window has the same blocks, so that only the first has to wait for them."""
+
+    @property
     def epoch_histogram(self) -> list[float]:
         """Of an average epoch."""
 

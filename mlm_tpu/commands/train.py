@@ -96,6 +96,7 @@ def _train(plan: RunPlan, trainer: Trainer) -> Summary:
 
     # See what an earlier start has left.
     progress = checkpoints.latest_progress()
+    plan.loader.planner.resume_from(progress.cursor)
     cluster.on_leader(lambda: _check_resume(plan, progress))
     earlier_summary = cluster.on_leader(lambda: _summary_if_ended(plan, progress))
     if earlier_summary:
@@ -115,6 +116,7 @@ def _train(plan: RunPlan, trainer: Trainer) -> Summary:
     if progress.step:
         with console.progress_bar(f"Resuming from step {progress.step:,}"):
             state, progress = checkpoints.resume(trainer.state_shapes)
+        plan.loader.planner.resume_from(progress.cursor)  # That of an earlier checkpoint, if the latest is damaged.
     else:
         loaded_weights = load_initial_weights(plan.inputs, plan.spec) if config.model.init_from else None
         state = create_state(trainer, loaded_weights)
@@ -237,7 +239,6 @@ def _run_loop(
         if settings.profile_steps and cluster.is_leader():
             profiling = profiled(step_fn, settings.profile_steps, progress.step + 1, plan.inputs.folder.tensorboard)
             step_fn = stack.enter_context(profiling)
-        plan.loader.planner.resume_from(progress.cursor)
         batches = device_batches(plan.loader, range(progress.step, plan.steps), compiled.row_grids, trainer.placement)
         return train_loop(
             state,

@@ -1,10 +1,15 @@
 """Batch order 2 with its real constants, on corpora of many windows. The blocks are small, so that this is quick."""
 
 from fractions import Fraction
+from itertools import count
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from mlm_tpu import UserError
+from mlm_tpu.batching.block_sampler import BlockSampler
+from mlm_tpu.batching.examples import RecordCutter
 from mlm_tpu.store.histograms import LengthHistogram
 from mlm_tpu.store.records import Records
 from tests.batching.planners import planner_of, records_of
@@ -112,3 +117,26 @@ def test_an_evaluation_has_the_same_examples_at_any_batch_size_and_source_by_sou
     assert expected[:, 2].sum() == sum(source.histogram.tokens for source in sources)
     np.testing.assert_array_equal(examples(large), expected)
     np.testing.assert_array_equal(examples(*by_source), expected)
+
+
+def test_a_window_whose_prefetch_failed_is_loaded_again_when_it_is_needed(tokenizers):
+    source = BlockSource(document_lengths())
+    expected = planner_of([source], tokenizers["bert"], **BATCH)
+    step = next(number for number in count() if expected.describe(number).cursor.window == 1)
+
+    flaky = BlockSource(document_lengths())
+    outcomes = [mock.DEFAULT, UserError("an outage"), mock.DEFAULT, mock.DEFAULT]
+    flaky.load = mock.Mock(wraps=flaky.load, side_effect=outcomes)
+    planner = planner_of([flaky], tokenizers["bert"], **BATCH)
+    planner.plan(0)
+    assert "an outage" in str(planner._next[1].exception(timeout=60))
+    np.testing.assert_array_equal(records_of(planner.plan(step)), records_of(expected.plan(step)))
+
+
+def test_long_records_that_are_cropped_do_not_make_a_window_huge(tokenizers):
+    class LongRecords:
+        blocks = 400_000
+        histogram = LengthHistogram(np.array([10_000]), np.array([20_000_000]))
+
+    sampler = BlockSampler.of([LongRecords], RecordCutter(510, "crop"), 4 << 20, mixing=None, seed=0)
+    assert LongRecords.histogram.tokens / sampler.windows < 1.1 * 2**31

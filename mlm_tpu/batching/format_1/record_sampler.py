@@ -34,6 +34,7 @@ class RecordSampler:
     _batch_tokens: int
     _seed: int
     is_periodic = True
+    holds_all_blocks = True
 
     @classmethod
     def of(

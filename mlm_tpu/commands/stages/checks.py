@@ -52,7 +52,7 @@ def check_plan(plan: RunPlan) -> None:
         for split in plan.dataset.splits.values():
             loader = plan.loader if split is plan.dataset.train else make_loader(plan.inputs, plan.loader.task, split)
             require_kernel_lengths("splash", [bucket.length for bucket in loader.planner.batches_by_bucket])
-    if config.objective.collate:  # A hook is checked as it runs.
+    if config.objective.collate and not plan.inputs.resumed:  # A hook is checked as it runs.
         plan.loader.batch(0, np.arange(1))
 
 

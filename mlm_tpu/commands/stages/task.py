@@ -43,8 +43,9 @@ def make_task(config: Config, tokenizer: Tokenizer) -> Task:
 
 
 def target_share(loader: Loader) -> float:
-    """The share of their target positions that evenly spaced examples of the first window fill."""
-    reader = loader.planner.plan(0, np.arange(1)).reader
+    """The share of their target positions that evenly spaced examples of one window fill."""
+    planner = loader.planner
+    reader = planner.plan(planner.cursor.first_batch, np.arange(1)).reader  # The run loads that window anyway.
     lengths = reader.lengths
     indices = np.arange(0, len(lengths), len(lengths) // _SAMPLE_EXAMPLES + 1)
     keys = hashed(indices)
