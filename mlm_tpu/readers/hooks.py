@@ -48,7 +48,9 @@ class Hook:
         self.loads_in_workers = module_reference.endswith(".py") or is_importable
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_again, (self.key, self.reference, self.fingerprint)
+        code = (self.own_fingerprint, self.imports_fingerprint)
+        # A run of the first release keeps another `fingerprint` than loading gives.
+        return _load_again, (self.key, self.reference, code), {"fingerprint": self.fingerprint}
 
     def __call__(self, *arguments: Any, where: Callable[[], str]) -> Any:
         """Call the user's function. `where` describes the input, and is called only for an error message."""
@@ -63,10 +65,10 @@ class Hook:
         return UserError(f"{self.key} ({self.reference}) {problem}, at {where}.\nFix it so that it returns {expected}.")
 
 
-def _load_again(key: str, reference: str, fingerprint: str) -> Hook:
-    """The hook of another process. Its results are cached under that process's `fingerprint`."""
+def _load_again(key: str, reference: str, code: tuple[str, str | None]) -> Hook:
+    """The hook of another process, which had these fingerprints of its file and its imports."""
     hook = Hook(key, reference)
-    if hook.fingerprint != fingerprint:
+    if (hook.own_fingerprint, hook.imports_fingerprint) != code:
         raise UserError(
             f"{key} ({reference}) changed while the data was being prepared, or differs between machines.\n"
             "Run the command again, with the same code on every machine."

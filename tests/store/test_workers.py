@@ -1,6 +1,7 @@
 """Other processes and Ray's nodes write the parts that this process would, and end when it does."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from mlm_tpu import UserError
 from mlm_tpu.cache import Cache
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers.corpus import Corpus
+from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.store import builder, part_writer
 from mlm_tpu.store.builder import PartBuilder
 from mlm_tpu.store.workers import Workers
@@ -208,3 +210,17 @@ def test_ray_survives_a_lost_node_and_writes_the_same_bytes(build, files, tmp_pa
 
     build(files, Workers(1), "alone", load_tokenizer("protein"), transform=f"{stalling_hook}:f")
     assert part_files(tmp_path / "cache") == part_files(tmp_path / "alone")
+
+
+def test_a_hook_reaches_a_worker_with_the_fingerprint_of_its_run_unless_its_code_has_changed(tmp_path):
+    helper = write_lines(tmp_path / "helper_of_the_hook.py", ["SUFFIX = ' moth'"])
+    lines = ["import helper_of_the_hook", "def f(text): return text + helper_of_the_hook.SUFFIX"]
+    hook = Hook("data.transform", f"{write_lines(tmp_path / 'hook.py', lines)}:f")
+    assert hook.fingerprint != hook.own_fingerprint
+    hook.fingerprint = hook.own_fingerprint  # as in a run that the first release began
+    pickled = pickle.dumps(hook)
+    assert pickle.loads(pickled).fingerprint == hook.own_fingerprint
+
+    write_lines(helper, ["SUFFIX = ' otter'"])
+    with pytest.raises(UserError, match="changed while the data was being prepared"):
+        pickle.loads(pickled)
