@@ -25,11 +25,27 @@ def digest(value: Any) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()[:32]
 
 
+def write_checked_json(file: Location, content: dict[str, Any]) -> None:
+    storage.write_text(file, json.dumps(content | {"checksum": digest(content)}, sort_keys=True))
+
+
+def read_checked_json(file: Location) -> dict[str, Any] | None:
+    """What `write_checked_json` wrote. None if it is missing or damaged, so that it is made again."""
+    try:
+        content = json.loads(file.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    if not isinstance(content, dict):
+        return None
+    checksum = content.pop("checksum", None)
+    return content if checksum == digest(content) else None
+
+
 @dataclass(frozen=True)
 class Cache:
     """A cache on this host's disk, and optionally a shared one through which hosts exchange entries."""
 
-    root: Path  # Entries are always read from here.
+    root: Path
     shared: Location | None = None
 
     @classmethod

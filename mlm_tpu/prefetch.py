@@ -1,13 +1,25 @@
-"""Work that is done on background threads, before its result is needed."""
+"""Work on other threads: many requests at once, and results that are ready before they are needed."""
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_REQUEST_THREADS = 16
+
+
+def map_in_threads(function: Callable[[Item], Result], items: Collection[Item]) -> list[Result]:
+    """`function` of each item, for work that mostly waits. Of several errors, that of the first item is raised."""
+    if len(items) < 2:
+        return list(map(function, items))
+    # Unlike an executor, this pool lets Ctrl-C through while a call is running.
+    with ThreadPool(min(_REQUEST_THREADS, len(items))) as pool:
+        return list(pool.imap(function, items))
 
 
 def map_ahead(

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mlm_tpu.prefetch import map_in_threads
 from mlm_tpu.storage import Location
 
 UNFINISHED_PARTS = "unfinished-parts"
@@ -30,7 +30,6 @@ _OWN_NAMES = {
     "files": _KEYED_FILE,
     "listings": _KEYED_FILE,
 }
-_THREADS = 16
 
 
 class CachedFile(NamedTuple):
@@ -61,8 +60,8 @@ def find_entries(home: Location) -> list[Entry]:
     """By kind, and the newest first."""
     files = {folder: _own_files(home, folder) for folder in _OWN_NAMES}
     parts = _by_key(files["parts"])
-    with ThreadPool(_THREADS) as pool:
-        stores = pool.starmap(_store, [(home, *store, parts) for store in _by_key(files["stores"]).items()])
+    store_files = _by_key(files["stores"])
+    stores = map_in_threads(lambda name: _store(home, name, store_files[name], parts), store_files)
     listed = {name for store in stores for name in store.parts}
     unfinished = {name: part for name, part in parts.items() if name not in listed}
 

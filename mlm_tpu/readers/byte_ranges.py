@@ -4,6 +4,7 @@ import io
 import re
 from typing import IO, Any
 
+from mlm_tpu.readers.hub_files import open_binary
 from mlm_tpu.storage import Location
 
 _SEARCH_BYTES = 1 << 16
@@ -60,6 +61,6 @@ class RangeReader(io.RawIOBase):
 
 def count_lines(file: Location, stop: int) -> int:
     """The number of lines that end before the byte `stop`."""
-    with file.open("rb") as raw:
+    with open_binary(file) as raw:
         text = io.TextIOWrapper(io.BufferedReader(RangeReader(raw, range(stop))), "latin-1")
         return sum(block.count("\n") for block in iter(lambda: text.read(_SEARCH_BYTES), ""))

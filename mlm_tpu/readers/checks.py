@@ -41,7 +41,7 @@ def check_corpus(corpus: Corpus, files: Sequence[Location] | None = None) -> lis
 def check_corpus_once(corpus: Corpus, cache: Cache) -> list[str]:
     """`check_corpus`, whose warnings the cache remembers for as long as the corpus is unchanged."""
     name = digest([_VERSION, fingerprint([corpus], cache), [str(file) for file in corpus.files]])
-    entry = (cache.shared or cache.root) / "checks" / name
+    entry = cache.home / "checks" / name
     with suppress(FileNotFoundError, ValueError, TypeError, KeyError):  # A damaged entry is written anew.
         return [str(warning) for warning in json.loads(entry.read_bytes())["warnings"]]
     warnings = check_corpus(corpus)

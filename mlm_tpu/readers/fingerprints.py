@@ -4,14 +4,14 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from mlm_tpu import console, storage
 from mlm_tpu.cache import Cache, digest
+from mlm_tpu.prefetch import map_in_threads
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.formats import format_from_extension
-from mlm_tpu.readers.snapshots import THREADS, Snapshot, sha256, was_just_changed
+from mlm_tpu.readers.snapshots import Snapshot, sha256, was_just_changed
 from mlm_tpu.storage import Location
 
 _MAX_BYTES_WITHOUT_PROGRESS_BAR = 64 << 20
@@ -23,11 +23,6 @@ def fingerprint(corpora: Sequence[Corpus], cache: Cache) -> str:
     if len(corpora) == 1:
         return _corpus_fingerprint(corpora[0], cache)
     return digest([_corpus_fingerprint(corpus, cache) for corpus in corpora])
-
-
-def file_digest(file: Location, cache: Cache) -> str:
-    """The hash of a file's bytes, which the cache remembers for as long as the file is unchanged."""
-    return snapshot_digest(Snapshot(file), cache)
 
 
 def snapshot_digest(snapshot: Snapshot, cache: Cache) -> str:
@@ -67,8 +62,6 @@ def _find_bucket_digests(snapshots: list[Snapshot], cache: Cache, title: str) ->
 
 def _find_digests(snapshots: list[Snapshot], cache: Cache, title: str) -> None:
     """Give each snapshot its digest: from the cache, or else by hashing the file."""
-    if not snapshots:
-        return
     bar = console.ProgressBar(title, None, 0)
     bar_lock = threading.Lock()
 
@@ -82,14 +75,13 @@ def _find_digests(snapshots: list[Snapshot], cache: Cache, title: str) -> None:
     def hash_file(snapshot: Snapshot) -> None:
         snapshot.digest = _hash(snapshot, cache, count_bytes)
 
-    # Unlike an executor, this pool lets Ctrl-C through in the middle of a large file.
-    with ThreadPool(min(THREADS, len(snapshots))) as pool, ExitStack() as stack:
-        list(pool.imap(look_up, snapshots))
-        missing = [snapshot for snapshot in snapshots if not snapshot.digest]
-        total_bytes = sum(snapshot.size for snapshot in missing)
+    map_in_threads(look_up, snapshots)
+    missing = [snapshot for snapshot in snapshots if not snapshot.digest]
+    total_bytes = sum(snapshot.size for snapshot in missing)
+    with ExitStack() as stack:
         if total_bytes > _MAX_BYTES_WITHOUT_PROGRESS_BAR:
             bar = stack.enter_context(console.progress_bar(title, total_bytes))
-        list(pool.imap(hash_file, missing))
+        map_in_threads(hash_file, missing)
 
 
 def _hash(snapshot: Snapshot, cache: Cache, count_bytes: Callable[[int], None] = lambda _: None) -> str:
@@ -119,5 +111,5 @@ def _read_digests(entry: Location, count: int) -> list[str] | None:
 
 def _cached_digest_path(snapshot: Snapshot, cache: Cache) -> Location:
     """Where the cache keeps the digest of this version of the file."""
-    root = cache.root if isinstance(snapshot.file, Path) else cache.shared or cache.root
+    root = cache.root if isinstance(snapshot.file, Path) else cache.home
     return root / "files" / digest([str(snapshot.file), *snapshot.version])

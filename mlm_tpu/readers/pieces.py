@@ -12,7 +12,7 @@ from mlm_tpu.readers.arrow import row_group_starts
 from mlm_tpu.readers.context import Place, RawRecord, ReadContext
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.demo import demo_file
-from mlm_tpu.readers.formats import detect_format
+from mlm_tpu.readers.formats import detect_format, format_from_extension
 from mlm_tpu.readers.input_file import COMPRESSION_SUFFIXES, InputFile, open_input
 from mlm_tpu.readers.records import RecordBatch, TokenIds
 from mlm_tpu.storage import Location
@@ -52,6 +52,8 @@ def cut_file(corpus: Corpus, file: Location) -> list[Piece]:
     """The pieces of a file: a pure function of its bytes and the reading options. A file that cannot be cut is one."""
     size = corpus.snapshots[file].size
     piece_bytes = min(max(size // _PIECES_PER_FILE, _MIN_PIECE_BYTES), _MAX_PIECE_BYTES)
+    if format_from_extension(file) == "parquet":
+        piece_bytes = max(piece_bytes, _MIN_PARQUET_PIECE_BYTES)
     is_named_as_archive = file.suffix.lower() in COMPRESSION_SUFFIXES
     if size <= piece_bytes or is_named_as_archive or corpus.options.max_records or file == demo_file():
         return [Piece(file, 0, size)]
@@ -61,7 +63,7 @@ def cut_file(corpus: Corpus, file: Location) -> list[Piece]:
         format_name = detect_format(file, opened, corpus.options)
         starts: Sequence[int] = [0]
         if format_name == "parquet" and not opened.is_compressed:
-            starts = _spaced_out(row_group_starts(opened, context), max(piece_bytes, _MIN_PARQUET_PIECE_BYTES))
+            starts = _spaced_out(row_group_starts(opened, context), piece_bytes)
         elif _can_cut_text(opened, format_name, corpus, piece_bytes):
             starts = range(0, size, piece_bytes)
     return [Piece(file, start, stop) for start, stop in pairwise([*starts, size])]

@@ -5,13 +5,13 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
 from upath import UPath
 
 from mlm_tpu.errors import UserError
+from mlm_tpu.prefetch import map_in_threads
 from mlm_tpu.readers.hub_files import hub_file
 from mlm_tpu.storage import Location
 
@@ -21,7 +21,6 @@ _FINE_TICK_SECONDS = 0.05
 _MAX_COMPARED_BYTES = 1 << 24
 _HASHED_BYTES_PER_READ = 1 << 20
 _MIN_FILES_TO_LIST = 16  # of one folder in a bucket. A request lists 1,000 objects.
-THREADS = 16  # for requests, and for hashing
 
 Stat = tuple[int, list[object]]  # a file's size and version
 
@@ -116,13 +115,10 @@ def _bucket_stats(files: Sequence[Location]) -> dict[Location, Stat]:
     for file in files:
         if isinstance(file, UPath) and not hub_file(file):
             by_folder[file.parent].append(file)
-    if not by_folder:
-        return {}
     groups: list[list[UPath]] = []
     for siblings in by_folder.values():
         groups += [siblings] if len(siblings) >= _MIN_FILES_TO_LIST else [[file] for file in siblings]
-    with ThreadPool(THREADS) as pool:
-        return {file: stat for stats in pool.imap(_sibling_stats, groups) for file, stat in stats.items()}
+    return {file: stat for stats in map_in_threads(_sibling_stats, groups) for file, stat in stats.items()}
 
 
 def _sibling_stats(files: list[UPath]) -> dict[Location, Stat]:

@@ -4,7 +4,6 @@ import heapq
 import pickle
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 
 import loky
@@ -12,10 +11,11 @@ import loky
 from mlm_tpu import console
 from mlm_tpu.cache import Cache
 from mlm_tpu.errors import UserError
+from mlm_tpu.prefetch import map_in_threads
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.store.part_files import PART_FILE, list_files, read_description
 from mlm_tpu.store.part_jobs import Job, cores_per_worker, write_pickled
-from mlm_tpu.store.part_plans import REQUEST_THREADS, PartPlan, plan_parts
+from mlm_tpu.store.part_plans import PartPlan, find_pieces, plan_parts
 from mlm_tpu.store.parts import Part
 from mlm_tpu.store.processes import map_in_processes
 from mlm_tpu.store.ray_cluster import write_on_ray
@@ -34,6 +34,10 @@ class PartBuilder:
         self._cache = cache
         self._workers = workers
         self._job = Job(corpus, tokenizer, cache)
+
+    def cut_files(self) -> None:
+        """Find the pieces of the files. Of remote ones, the cache then has them for every other host."""
+        find_pieces(self._corpus, self._cache)
 
     def write_share(self, host: int, hosts: int) -> None:
         """Write the missing parts that fall to `host`, of `hosts` that build the store together."""
@@ -115,8 +119,7 @@ class PartBuilder:
         def read(folder: str) -> Part | None:
             return read_description(home, folder, PART_FILE, list_files(home, folder))
 
-        with ThreadPoolExecutor(REQUEST_THREADS) as threads:
-            return {part.folder: part for part in threads.map(read, begun) if part}
+        return {part.folder: part for part in map_in_threads(read, begun) if part}
 
     def _empty_error(self, counts: Counter[str]) -> UserError:
         if counts["without_tokens"]:

@@ -10,10 +10,8 @@ from mlm_tpu.store.builder import PartBuilder
 from mlm_tpu.store.files import StoreFiles
 from mlm_tpu.store.indexing import SourceParts, write_index
 from mlm_tpu.store.token_store import FORMAT, TokenStore
-from mlm_tpu.store.workers import Workers
+from mlm_tpu.store.workers import EVERY_CORE, Workers
 from mlm_tpu.tokenization.tokenizer import Tokenizer
-
-_EVERY_CORE = Workers()
 
 
 class StoreOpener:
@@ -27,7 +25,7 @@ class StoreOpener:
         *,
         holdout: float = 0,
         deduplicate: bool = False,
-        workers: Workers = _EVERY_CORE,
+        workers: Workers = EVERY_CORE,
         disk_limit_gb: float | None = None,
     ) -> None:
         self._corpora = corpora
@@ -42,6 +40,12 @@ class StoreOpener:
         self._folder = cache.home / "stores" / key
         self._local_folder = cache.root / "stores" / key  # Only a disk has locks.
         self._scratch = cache.root / "stores" / f".{key}.scratch"
+
+    def cut_files(self) -> None:
+        """See `PartBuilder.cut_files`."""
+        if self._read_description() is None:
+            for builder in self._builders:
+                builder.cut_files()
 
     def write_share(self, host: int, hosts: int) -> None:
         """Tokenize the missing parts that fall to `host`, of `hosts` that build the store together."""

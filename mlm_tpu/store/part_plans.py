@@ -1,14 +1,15 @@
 """Dividing a corpus into parts, and naming each after all that decides its bytes."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
-from mlm_tpu.cache import Cache, digest
+from mlm_tpu import storage
+from mlm_tpu.cache import Cache, digest, read_checked_json, write_checked_json
+from mlm_tpu.prefetch import map_in_threads
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.readers.fingerprints import snapshot_digest
+from mlm_tpu.readers.fingerprints import fingerprint, snapshot_digest
 from mlm_tpu.readers.formats import format_from_extension
 from mlm_tpu.readers.pieces import Piece, cut_file
 from mlm_tpu.storage import Location
@@ -20,8 +21,6 @@ SMALL_FILE_BYTES = 256 << 10
 MAX_UNGROUPED_SMALL_FILES = 1000
 MEAN_GROUP_BYTES = 4 << 20
 MEAN_GROUP_FILES = 1024  # of files so small that they would be more
-
-REQUEST_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,9 @@ class PartPlan:
 
 def plan_parts(corpus: Corpus, tokenizer: Tokenizer, cache: Cache) -> list[PartPlan]:
     """The parts in file order. Identical files have the same folder."""
-    with ThreadPoolExecutor(REQUEST_THREADS) as threads:
-        digests = threads.map(partial(snapshot_digest, cache=cache), corpus.snapshots.values())
-        file_digests = dict(zip(corpus.snapshots, digests, strict=True))
-        pieces = list(chain.from_iterable(threads.map(partial(cut_file, corpus), corpus.files)))
+    digests = map_in_threads(partial(snapshot_digest, cache=cache), corpus.snapshots.values())
+    file_digests = dict(zip(corpus.snapshots, digests, strict=True))
+    pieces = find_pieces(corpus, cache)
 
     options = corpus.options.model_dump(exclude_none=True, exclude={"transform"})
     transform = corpus.transform.fingerprint if corpus.transform else None
@@ -55,6 +53,21 @@ def plan_parts(corpus: Corpus, tokenizer: Tokenizer, cache: Cache) -> list[PartP
         key = digest([FORMAT, contents, options, transform, tokenizer.fingerprint])
         plans.append(PartPlan(f"parts/{key}", group, {piece.file: file_digests[piece.file] for piece in group}))
     return plans
+
+
+def find_pieces(corpus: Corpus, cache: Cache) -> list[Piece]:
+    """The pieces of all the files, in order. Cutting a remote file costs requests, so the cache remembers the cuts."""
+    if not any(map(storage.is_remote, corpus.files)):
+        return [piece for file in corpus.files for piece in cut_file(corpus, file)]
+
+    entry = cache.home / "files" / digest(["pieces", FORMAT, fingerprint([corpus], cache)])
+    remembered = read_checked_json(entry)
+    if remembered:
+        by_file = zip(corpus.files, remembered["pieces"], strict=True)
+        return [Piece(file, start, stop) for file, ranges in by_file for start, stop in ranges]
+    pieces_by_file = map_in_threads(partial(cut_file, corpus), corpus.files)
+    write_checked_json(entry, {"pieces": [[[piece.start, piece.stop] for piece in own] for own in pieces_by_file]})
+    return list(chain.from_iterable(pieces_by_file))
 
 
 def _group_pieces(corpus: Corpus, pieces: list[Piece], file_digests: dict[Location, str]) -> Iterator[list[Piece]]:

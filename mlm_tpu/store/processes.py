@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import loky
 from loky.process_executor import TerminatedWorkerError
@@ -27,7 +27,9 @@ _POLL_SECONDS = 0.02
 # loky would warn of a leak, and replace the worker, when one long record has taken more memory than the earlier ones.
 _NO_LEAK_CHECK = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 
-_to_parent: Connection  # in a worker
+# In a worker
+_to_parent: Connection
+_function: Callable[[Any, Report], Any]  # It may be large, so it is sent once, and not with each item.
 
 
 def map_in_processes(
@@ -44,7 +46,7 @@ def map_in_processes(
     """
     parent_end, worker_end = Pipe()
     executor = loky.ProcessPoolExecutor(
-        processes, initializer=_start_worker, initargs=(worker_end,), env=_NO_LEAK_CHECK | dict(environment)
+        processes, initializer=_start_worker, initargs=(worker_end, function), env=_NO_LEAK_CHECK | dict(environment)
     )
 
     def await_result(future: Future[Result]) -> Result:
@@ -55,7 +57,7 @@ def map_in_processes(
 
     with parent_end, worker_end:
         try:
-            futures = [executor.submit(_run_task, function, item, index) for index, item in enumerate(items)]
+            futures = [executor.submit(_run_task, item, index) for index, item in enumerate(items)]
             return list(map(await_result, futures))
         except TerminatedWorkerError:
             raise UserError(
@@ -66,9 +68,10 @@ def map_in_processes(
             executor.shutdown(kill_workers=True)
 
 
-def _start_worker(to_parent: Connection) -> None:
-    global _to_parent
+def _start_worker(to_parent: Connection, function: Callable[[Any, Report], Any]) -> None:
+    global _to_parent, _function
     _to_parent = to_parent
+    _function = function
     # The parent gets these too, decides what they mean, and ends its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -82,6 +85,6 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _run_task(function: Callable[[Item, Report], Result], item: Item, index: int) -> Result:
+def _run_task(item: Any, index: int) -> Any:
     # So short a message is one write, which no other worker's can split.
-    return function(item, lambda amount: _to_parent.send((index, amount)))
+    return _function(item, lambda amount: _to_parent.send((index, amount)))

@@ -1,12 +1,11 @@
 """Statistics of a token store that need more than its index. Neither holds anything per training record."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
 
 import numpy as np
 
-from mlm_tpu import storage
-from mlm_tpu.cache import Cache
+from mlm_tpu.cache import Cache, digest, read_checked_json, write_checked_json
 from mlm_tpu.store.records import Records
 from mlm_tpu.store.token_store import StoredSource, TokenStore
 
@@ -34,17 +33,21 @@ def unigram_entropy(sources: Sequence[StoredSource]) -> float:
 
 def count_leaked(validation: TokenStore, train: TokenStore, cache: Cache) -> int:
     """How many validation records have a copy in the training files. The cache remembers it."""
+    store_keys = [[folder.name for folder in store.folders] for store in (validation, train)]
+    entry = cache.home / "checks" / digest(["leaked", *store_keys])
+    remembered = read_checked_json(entry)
+    if remembered:
+        return remembered["leaked"]
 
-    def count(folder: Path) -> None:
-        hashes, copies = np.unique(np.concatenate(list(validation.read_hashes())), return_counts=True)
-        is_leaked = np.zeros(len(hashes), bool)
-        for train_hashes in map(np.sort, train.read_hashes()):  # A search for sorted values is several times faster.
-            nearest = np.searchsorted(hashes[:-1], train_hashes)
-            is_leaked[nearest[hashes[nearest] == train_hashes]] = True
-        storage.write_json(folder / "leaked.json", int(copies[is_leaked].sum()))
-
-    key = ["leaked", *([folder.name for folder in store.folders] for store in (validation, train))]
-    return storage.read_json(cache.folder("checks", key, count) / "leaked.json")
+    hashes, copies = np.unique(np.concatenate(list(validation.read_hashes())), return_counts=True)
+    is_leaked = np.zeros(len(hashes), bool)
+    for train_hashes in map(np.sort, train.read_hashes()):  # A search for sorted values is several times faster.
+        nearest = np.searchsorted(hashes[:-1], train_hashes)
+        is_leaked[nearest[hashes[nearest] == train_hashes]] = True
+    leaked = int(copies[is_leaked].sum())
+    with suppress(OSError):  # A cache that is read-only still serves its stores.
+        write_checked_json(entry, {"leaked": leaked})
+    return leaked
 
 
 def _add_token_counts(counts: np.ndarray, records: Records) -> np.ndarray:

@@ -12,7 +12,7 @@ from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.store.builder import PartBuilder
 from mlm_tpu.store.opening import StoreOpener
 from mlm_tpu.store.workers import Workers
-from tests.support import ROOT, contents, sentences, write_lines
+from tests.support import ROOT, contents, sentences, tiny_arguments, write_lines
 
 ONE_PROCESS = Workers(processes=1)
 PROGRAM = f"programs/jit_step-{'ab' * 32}-cache"
@@ -165,3 +165,13 @@ def test_cache_alone_lists_the_users_cache_without_jax(root, monkeypatch):
     script = "import sys; sys.modules['jax'] = None; from mlm_tpu.cli.app import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "cache"], capture_output=True, text=True, cwd=ROOT)
     assert "bc: 40 records" in done.stdout, done.stderr
+
+
+def test_all_that_prepare_writes_can_be_removed(command, tmp_path):
+    train, validation = (write_lines(tmp_path / f"{seed}.txt", sentences(30, seed)) for seed in range(2))
+    root = tmp_path / "cache"
+    command(
+        "prepare", *tiny_arguments(train, tmp_path / "run", f"data.validation={validation}", f"data.cache_dir={root}")
+    )
+    command("cache", "remove", "stores", "tokenizers", "metadata", "--cache-dir", root)
+    assert not stored(root)

@@ -6,7 +6,8 @@ from fsspec.spec import AbstractBufferedFile
 from upath import UPath
 
 from mlm_tpu.cache import Cache
-from mlm_tpu.readers.fingerprints import file_digest
+from mlm_tpu.readers.fingerprints import snapshot_digest
+from mlm_tpu.readers.snapshots import Snapshot
 
 CONTENT = bytes(range(256)) * 5000
 
@@ -23,4 +24,4 @@ def test_a_files_digest_is_the_sha256_of_its_bytes(tmp_path, monkeypatch, is_rem
     file = UPath(f"memory://{tmp_path.name}/a.txt") if is_remote else tmp_path / "a.txt"
     file.write_bytes(CONTENT)
     monkeypatch.setattr(MemoryFileSystem, "_open", lambda fs, path, **_: RangedFile(fs, path, block_size=100_000))
-    assert file_digest(file, Cache(tmp_path / "cache")) == hashlib.sha256(CONTENT).hexdigest()
+    assert snapshot_digest(Snapshot(file), Cache(tmp_path / "cache")) == hashlib.sha256(CONTENT).hexdigest()

@@ -18,10 +18,11 @@ from mlm_tpu.cache import Cache, digest
 from mlm_tpu.commands.stages.inputs import inputs_for_reading, inputs_for_writing, read_inputs, revisions_for_writing
 from mlm_tpu.commands.stages.run_data import find_run_data
 from mlm_tpu.commands.stages.run_plan import plan_run, write_manifest_and_tokenizer
-from mlm_tpu.readers import hub_files
+from mlm_tpu.readers import hub_files, pieces
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.readers.hub_files import HubFile, open_binary
+from mlm_tpu.store.part_plans import find_pieces
 from tests.readers.hub_server import REPOSITORY, StandInHub, blob_id
 from tests.support import read, sentences, tiny
 
@@ -243,3 +244,16 @@ def test_large_files_take_few_requests(hub, tmp_path):
         fingerprint([corpus], Cache(tmp_path / "cache"))
         assert list(corpus.records()) == records
         assert hub.counts() == {"resolve": requests, "cdn": requests}
+
+
+def test_a_file_is_opened_to_be_cut_only_once_for_all_hosts(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(pieces, "_MIN_PIECE_BYTES", 1000)
+    file = pushed_file(hub, "\n".join(sentences(100)).encode(), "a.txt")
+    caches = [Cache(tmp_path / host, shared=tmp_path / "shared") for host in ("first", "second")]
+    first = find_pieces(Corpus("data.train", [file]), caches[0])
+    assert len(first) > 5
+
+    corpus = Corpus("data.train", [file])
+    hub.requests.clear()
+    assert find_pieces(corpus, caches[1]) == first
+    assert hub.requests == []

@@ -198,7 +198,9 @@ def test_a_file_that_cannot_be_cut_safely_stays_whole(folder, name, data, option
         assert cut_file(corpus, folder / name) == [pieces.Piece(folder / name, 0, (folder / name).stat().st_size)]
 
 
-@pytest.mark.parametrize(("name", "size"), [("small.txt", 4 << 20), ("large.txt.gz", 1 << 30)])
+@pytest.mark.parametrize(
+    ("name", "size"), [("small.txt", 4 << 20), ("small.parquet", 64 << 20), ("large.txt.gz", 1 << 30)]
+)
 def test_a_small_or_compressed_file_is_not_opened_to_be_cut(folder, name, size):
     corpus = corpus_of(folder / name, "")
     corpus.snapshots[folder / name].size = size

@@ -47,3 +47,16 @@ def test_a_new_host_copies_the_stores_from_the_shared_cache(store, tmp_path, mon
     np.testing.assert_equal(first_batches(), expected)
     assert contents(cache.root / "stores" / store.name).keys() == {"shard-00000-00000.arrow", "store.json"}
     assert not Path("cache/parts").exists()
+
+
+def test_without_its_stores_a_run_maps_a_copy_of_the_new_one_from_the_shared_cache(store, tmp_path, monkeypatch):
+    expected = first_batches()
+    shutil.rmtree("cache/stores")
+    cache = Cache(tmp_path / "host", shared=Path("cache").resolve())
+    monkeypatch.setattr(run_data, "choose_cache", lambda *_: cache)
+    np.testing.assert_equal(first_batches(), expected)
+
+    shards = {name: data for name, data in contents(cache.shared / "parts").items() if name.endswith(".bin")}
+    assert len(shards) == 2
+    assert shards.items() <= contents(cache.root / "parts").items()
+    assert not (cache.root / "blocks").exists()

@@ -1,4 +1,5 @@
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -27,9 +28,18 @@ def test_the_entropy_of_a_large_corpus_is_of_a_sample_in_which_each_source_has_i
 def test_validation_records_that_training_has_too_are_counted_with_their_copies(tmp_path, capsys):
     train = write_lines(tmp_path / "a.txt", ["MK" + "A" * count for count in range(40)])
     validation = write_lines(tmp_path / "b.txt", ["MKA", "MKA", "MKAAA", "W", "WW"])
-    for _ in ("counted", "remembered"):
-        prepare(tiny(train, tmp_path / "run", f"data.validation={validation}", "tokenizer.source=protein"))
+    overrides = [f"data.validation={validation}", "tokenizer.source=protein", f"data.cache_dir={tmp_path}/cache"]
+
+    def assert_reported():
+        prepare(tiny(train, tmp_path / "run", *overrides))
         assert "3 of 5 validation records are in data.train too" in capsys.readouterr().err
+
+    assert_reported()
+    with mock.patch.object(statistics, "write_checked_json", side_effect=AssertionError("It is not remembered.")):
+        assert_reported()
+    for entry in tmp_path.glob("cache/checks/*"):
+        entry.write_text("")
+    assert_reported()
 
 
 def test_positions_hold_past_two_to_the_32_tokens():

@@ -55,7 +55,9 @@ def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool, worke
     inputs = cluster.leader_first(read, "the first host to build the tokenizer")
     if hosts > 1:
         _require_alike(cluster.gather(lambda: _contents(inputs)))
-        cluster.gather(lambda: Stores(inputs, workers).tokenize_share(jax.process_index(), hosts), "the token store")
+        stores = Stores(inputs, workers)
+        cluster.on_leader(stores.cut_files, "the first host to divide the files")
+        cluster.gather(lambda: stores.tokenize_share(jax.process_index(), hosts), "the token store")
     return cluster.leader_first(lambda: plan_run(inputs, workers), "the first host to finish the token store")
 
 

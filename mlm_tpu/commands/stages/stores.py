@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mlm_tpu.cache import Cache
 from mlm_tpu.commands.stages.inputs import RunInputs
 from mlm_tpu.runs.manifest import versions_for
 from mlm_tpu.store.format_1 import opening as format_1
@@ -18,25 +19,42 @@ class Stores:
     def open(self, split: str) -> TokenStore:
         folders = self._format_1_folders(split)
         if not folders:
-            return self._opener(split).open()
+            return self._open_format_2(split)
         holdout, deduplicate = self._split_rules(split)
         store = format_1.open_stores(folders, self.inputs.sources.cache, holdout, deduplicate=deduplicate)
         for corpus in self.inputs.sources.corpora[split]:
             corpus.require_unchanged()
         return store
 
+    def cut_files(self) -> None:
+        """What one host does before all call `tokenize_share`, so that the others need not open every file."""
+        for opener in self._format_2_openers():
+            opener.cut_files()
+
     def tokenize_share(self, host: int, hosts: int) -> None:
         """Write one host's share of every store."""
-        for split in self.inputs.sources.corpora:
-            if not self._format_1_folders(split):
-                self._opener(split).write_share(host, hosts)
+        for opener in self._format_2_openers():
+            opener.write_share(host, hosts)
 
-    def _opener(self, split: str) -> StoreOpener:
+    def _open_format_2(self, split: str) -> TokenStore:
+        cache = self.inputs.sources.cache
+        store = self._opener(split, cache).open()
+        if cache.shared is None or versions_for(self.inputs.resumed).batch_order != 1:
+            return store
+        # Batch order 1 needs every block at once. Fetched ones would fill the memory, so it maps a copy.
+        format_1.copy_format_2_store(store.folders[0], cache)
+        return self._opener(split, Cache(cache.root)).open()
+
+    def _format_2_openers(self) -> list[StoreOpener]:
+        sources = self.inputs.sources
+        return [self._opener(split, sources.cache) for split in sources.corpora if not self._format_1_folders(split)]
+
+    def _opener(self, split: str, cache: Cache) -> StoreOpener:
         holdout, deduplicate = self._split_rules(split)
         return StoreOpener(
             self.inputs.sources.corpora[split],
             self.inputs.tokenizer,
-            self.inputs.sources.cache,
+            cache,
             holdout=holdout,
             deduplicate=deduplicate,
             workers=self.workers,

@@ -9,6 +9,7 @@ from mlm_tpu import console, storage
 from mlm_tpu.cache import Cache, digest, locked
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.fingerprints import fingerprint
+from mlm_tpu.store import index
 from mlm_tpu.store.arrays import Ints
 from mlm_tpu.store.format_1 import token_store
 from mlm_tpu.store.format_1.splits import split_store
@@ -69,6 +70,20 @@ def open_stores(folders: list[str], cache: Cache, holdout: float, *, deduplicate
     )
 
 
+def copy_format_2_store(shared: storage.Location, cache: Cache) -> None:
+    """Copy what this host lacks of a store of format 2, with its parts."""
+    if _is_complete(cache.root / "stores" / shared.name):
+        return
+    folders = [*index.read_description(shared)["parts"], f"stores/{shared.name}"]
+    with console.progress_bar(f"Copying {shared} to this host", len(folders)) as bar:
+        for folder in folders:
+            # A JSON file says that the others are there, so it comes last.
+            for file in sorted(storage.children(cache.home / folder), key=lambda file: file.suffix == ".json"):
+                if not (cache.root / folder / file.name).exists():
+                    storage.write_bytes(cache.root / folder / file.name, file.read_bytes())
+            bar.done += 1
+
+
 def _is_complete(folder: storage.Location) -> bool:
     return (folder / token_store.INDEX).exists()
 
@@ -79,10 +94,10 @@ def _copy_to_host(shared: storage.Location, local: Path) -> None:
         return
     with locked(local):
         with token_store.reporting_damage(shared):
-            index = token_store.read_index(shared / token_store.INDEX)
-        missing = [name for name in index["shards"] if not (local / name).exists()]
+            listed = token_store.read_index(shared / token_store.INDEX)
+        missing = [name for name in listed["shards"] if not (local / name).exists()]
         with console.progress_bar(f"Copying {shared} to this host", len(missing)) as bar:
             for name in missing:
                 storage.write_bytes(local / name, (shared / name).read_bytes())
                 bar.done += 1
-        storage.write_json(local / token_store.INDEX, index)
+        storage.write_json(local / token_store.INDEX, listed)
