@@ -19,10 +19,10 @@ from mlm_tpu.config.schema import BatchConfig, ObjectiveConfig
 from mlm_tpu.store import index
 from mlm_tpu.store.blocks import MAX_BLOCK_BYTES, MAX_BLOCK_RECORDS, TEXT, Field
 from mlm_tpu.store.extents import Extent
-from mlm_tpu.store.files import StoreFiles
+from mlm_tpu.store.fetching.files import StoreFiles
 from mlm_tpu.store.histograms import LengthHistogram
 from mlm_tpu.store.index import BlockTable, ExtentTable, FileTable
-from mlm_tpu.store.indexing import SourceParts, write_index
+from mlm_tpu.store.indexing.writer import SourceParts, write_index
 from mlm_tpu.store.parts import Part, encode_shard
 from mlm_tpu.store.token_store import TokenStore
 from mlm_tpu.tasks.masked_lm import MaskedLM

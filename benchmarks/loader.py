@@ -19,8 +19,8 @@ from mlm_tpu.commands.stages.inputs import read_inputs
 from mlm_tpu.commands.stages.run_plan import plan_run
 from mlm_tpu.store import index
 from mlm_tpu.store.blocks import MAX_BLOCK_RECORDS, TEXT, Field
-from mlm_tpu.store.files import StoreFiles
-from mlm_tpu.store.indexing import SourceParts, write_index
+from mlm_tpu.store.fetching.files import StoreFiles
+from mlm_tpu.store.indexing.writer import SourceParts, write_index
 from mlm_tpu.store.parts import Part, encode_shard
 from mlm_tpu.store.records import Records
 from mlm_tpu.store.token_store import StoredSource

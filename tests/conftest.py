@@ -20,7 +20,7 @@ import pytest
 import mlm_tpu
 from mlm_tpu.architectures import ARCHITECTURES
 from mlm_tpu.cli.app import main
-from mlm_tpu.store import fetching
+from mlm_tpu.store.fetching import fetcher
 from mlm_tpu.tokenization import training
 from mlm_tpu.tokenization.training import TokenizerRecipe
 from mlm_tpu.training import checkpoint_errors
@@ -43,7 +43,7 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _retries_without_waiting(monkeypatch):
     monkeypatch.setattr(checkpoint_errors, "RETRY_SECONDS", [0] * len(checkpoint_errors.RETRY_SECONDS))
-    monkeypatch.setattr(fetching, "RETRY_SECONDS", [0] * len(fetching.RETRY_SECONDS))
+    monkeypatch.setattr(fetcher, "RETRY_SECONDS", [0] * len(fetcher.RETRY_SECONDS))
 
 
 @pytest.fixture(scope="session")

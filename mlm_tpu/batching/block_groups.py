@@ -19,7 +19,7 @@ MIN_GROUP_BLOCKS = 32  # A source with a small share is mixed too: one of its gr
 _GROUP_ID_BITS = 32
 
 
-class GroupShare(NamedTuple):
+class GroupSlice(NamedTuple):
     """The part of one group that falls into a window."""
 
     epoch: int
@@ -31,7 +31,7 @@ class GroupShare(NamedTuple):
     def ranks(self, histogram: Ints) -> tuple[Ints, Ints]:
         """The start and the stop among the group's examples of each length. Each is [lengths]."""
         # Without a random offset, every length that occurs once would wait for the group's end.
-        offsets = uniform(hashed(Purpose.SHARE_ROUNDING, self.first_id, np.arange(len(histogram))))
+        offsets = uniform(hashed(Purpose.SLICE_ROUNDING, self.first_id, np.arange(len(histogram))))
 
         def ranks_at(position: Fraction) -> Ints:
             whole_epochs, rest = divmod(position, 1)
@@ -56,24 +56,24 @@ class BlockGroups:
         groups = min(math.floor(1 / epochs_per_window), blocks // MIN_GROUP_BLOCKS)
         return cls(blocks, max(groups, 1), epochs_per_window, first_id, seed)
 
-    def shares(self, window: int) -> list[GroupShare]:
+    def slices(self, window: int) -> list[GroupSlice]:
         if not self.blocks:
             return []
         groups_per_window = self.epochs_per_window * self.groups
         start = window * groups_per_window
         stop = start + groups_per_window
         if self.groups == 1:
-            return [self._share(math.floor(start), start, stop)]
+            return [self._slice(math.floor(start), start, stop)]
         numbers = range(math.floor(start), math.ceil(stop))
         return [
-            self._share(number, max(start, Fraction(number)), min(stop, Fraction(number + 1))) for number in numbers
+            self._slice(number, max(start, Fraction(number)), min(stop, Fraction(number + 1))) for number in numbers
         ]
 
-    def _share(self, number: int, start: Fraction, stop: Fraction) -> GroupShare:
+    def _slice(self, number: int, start: Fraction, stop: Fraction) -> GroupSlice:
         """All three count groups, from the first of epoch 0."""
         epoch, group = divmod(number, self.groups)
         first_id = self.first_id + (group << _GROUP_ID_BITS)
-        return GroupShare(epoch, self._blocks_of(epoch, group), first_id, start - number, stop - number)
+        return GroupSlice(epoch, self._blocks_of(epoch, group), first_id, start - number, stop - number)
 
     def _blocks_of(self, epoch: int, group: int) -> Ints:
         if self.groups == 1:

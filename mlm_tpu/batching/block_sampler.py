@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from mlm_tpu.batching.block_groups import BlockGroups, GroupShare
+from mlm_tpu.batching.block_groups import BlockGroups, GroupSlice
 from mlm_tpu.batching.examples import Cutter, ExampleReader
 from mlm_tpu.batching.length_index import LengthIndex
 from mlm_tpu.batching.sampler import Mixing, Sample
@@ -28,42 +28,43 @@ _EPOCH_DIGITS = 6  # Rounding keeps a platform's last bit of a power out of the 
 
 
 class BlockWindow:
-    """A loaded window. Its reader has one group for each share."""
+    """A loaded window. Its reader has one group for each slice."""
 
     matches_histogram = True
 
-    def __init__(self, reader: ExampleReader, shares: Sequence[GroupShare], longest: int, seed: int) -> None:
+    def __init__(self, reader: ExampleReader, slices: Sequence[GroupSlice], longest: int, seed: int) -> None:
         self.reader = reader
-        self._shares = shares
+        self._slices = slices
         self._seed = seed
         self._group_starts = np.append(0, reader.group_ends[:-1])
         group_lengths = np.split(reader.lengths, reader.group_ends[:-1])
         self._indexes = [
-            LengthIndex(lengths, share.first_id) for lengths, share in zip(group_lengths, shares, strict=True)
+            LengthIndex(lengths, group_slice.first_id)
+            for lengths, group_slice in zip(group_lengths, slices, strict=True)
         ]
 
-        # Each is [shares, lengths].
-        self._first_ranks = np.zeros((len(shares), longest + 1), np.int64)  # in the share's group
+        # Each is [slices, lengths].
+        self._first_ranks = np.zeros((len(slices), longest + 1), np.int64)  # in the slice's group
         counts = np.zeros_like(self._first_ranks)
-        for number, (share, index) in enumerate(zip(shares, self._indexes, strict=True)):
-            starts, stops = share.ranks(index.histogram)
+        for number, (group_slice, index) in enumerate(zip(slices, self._indexes, strict=True)):
+            starts, stops = group_slice.ranks(index.histogram)
             self._first_ranks[number, : len(starts)] = starts
             counts[number, : len(starts)] = stops - starts
         self._counts_before = np.cumsum(counts, axis=0) - counts
         self.histogram: Ints = counts.sum(axis=0)
 
     def sample(self, lengths: Ints, ranks: Ints) -> Sample:
-        share_numbers = np.count_nonzero(self._counts_before[1:, lengths] <= ranks, axis=0)
-        group_ranks = ranks - self._counts_before[share_numbers, lengths] + self._first_ranks[share_numbers, lengths]
+        slice_numbers = np.count_nonzero(self._counts_before[1:, lengths] <= ranks, axis=0)
+        group_ranks = ranks - self._counts_before[slice_numbers, lengths] + self._first_ranks[slice_numbers, lengths]
         sample = Sample(np.empty_like(ranks), np.empty_like(ranks), np.empty_like(ranks))
-        for number in np.unique(share_numbers):
-            share = self._shares[number]
+        for number in np.unique(slice_numbers):
+            group_slice = self._slices[number]
             index = self._indexes[number]
-            own = np.flatnonzero(share_numbers == number)
+            own = np.flatnonzero(slice_numbers == number)
             later_epochs, ranks_in_length = np.divmod(group_ranks[own], index.histogram[lengths[own]])
-            epochs = share.epoch + later_epochs
+            epochs = group_slice.epoch + later_epochs
             ids = index.examples_at(index.ranks_by_length.starts[lengths[own]] + ranks_in_length, self._seed, epochs)
-            sample.indices[own] = self._group_starts[number] + ids - share.first_id
+            sample.indices[own] = self._group_starts[number] + ids - group_slice.first_id
             sample.ids[own] = ids
             sample.epochs[own] = epochs
         return sample
@@ -121,24 +122,24 @@ class BlockSampler:
     def window_histogram(self, window: int) -> Ints:
         histogram = np.zeros_like(self._sources[0].histogram)
         for source in self._sources:
-            for share in source.groups.shares(window):
-                starts, stops = share.ranks(self._group_histogram(source, share.blocks))
+            for group_slice in source.groups.slices(window):
+                starts, stops = group_slice.ranks(self._group_histogram(source, group_slice.blocks))
                 histogram += stops - starts
         return histogram
 
     def load(self, window: int) -> BlockWindow:
-        shares = []
+        slices = []
         loaded = {}
         groups = []
         for number, source in enumerate(self._sources):
-            for share in source.groups.shares(window):
-                key = (number, share.blocks.tobytes())
-                loaded[key] = self._loaded.get(key) or source.stored.load(share.blocks)
+            for group_slice in source.groups.slices(window):
+                key = (number, group_slice.blocks.tobytes())
+                loaded[key] = self._loaded.get(key) or source.stored.load(group_slice.blocks)
                 groups.append(loaded[key])
-                shares.append(share)
+                slices.append(group_slice)
         self._loaded = loaded
         longest = len(self._sources[0].histogram) - 1
-        return BlockWindow(self._cutter.cut(groups), shares, longest, self._seed)
+        return BlockWindow(self._cutter.cut(groups), slices, longest, self._seed)
 
     def source_epochs(self, source: int) -> float:
         return float(self._sources[source].groups.epochs_per_window * self.windows)

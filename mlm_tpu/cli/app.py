@@ -63,7 +63,7 @@ def prepare(
     if workers and ray:
         raise UserError("--workers counts local processes, and --ray uses all of a cluster's cores.\nGive only one.")
     from mlm_tpu.commands.prepare import prepare
-    from mlm_tpu.store.workers import Workers
+    from mlm_tpu.store.building.workers import Workers
 
     print("\n".join(prepare(load_config(config, overrides or ()), Workers(workers, ray))))
 

@@ -11,8 +11,8 @@ from mlm_tpu.commands.stages.run_plan import RunPlan
 from mlm_tpu.commands.stages.task import target_share
 from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.readers.corpus import Corpus
+from mlm_tpu.store.building.text_counts import count_dropped_text
 from mlm_tpu.store.histograms import LengthHistogram
-from mlm_tpu.store.text_counts import count_dropped_text
 from mlm_tpu.tokenization import residues
 
 _MAX_UNKNOWN_SHARE = 0.01

@@ -11,7 +11,7 @@ from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError
 from mlm_tpu.runs.folder import CHOOSE_ANOTHER_FOLDER
 from mlm_tpu.runs.lock import lock_run
-from mlm_tpu.store.workers import EVERY_CORE, Workers
+from mlm_tpu.store.building.workers import EVERY_CORE, Workers
 
 
 def prepare(config: Config, workers: Workers = EVERY_CORE) -> list[str]:

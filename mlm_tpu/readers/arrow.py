@@ -15,7 +15,7 @@ from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.readers.columns import ColumnSelection, report_wrong_type, select_columns
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.input_file import InputFile
-from mlm_tpu.readers.records import RecordBatch, Records, TokenIds
+from mlm_tpu.readers.records import RecordBatch, RecordStream, TokenIds
 
 _SAMPLE_ROWS = 100
 _BATCH_ROWS = 1024
@@ -45,7 +45,7 @@ class _Columns(NamedTuple):
     names_to_read: list[str] | None  # None for all
 
 
-def read_parquet(file: InputFile, context: ReadContext) -> Records:
+def read_parquet(file: InputFile, context: ReadContext) -> RecordStream:
     with _explaining_damage("Parquet", context):
         parquet, size = _open_parquet(file)
         # All columns are decoded only for the sample.
@@ -90,7 +90,7 @@ def _positions(first_rows: list[int], size: int) -> list[int]:
     return [size * row // max(first_rows[-1], 1) for row in first_rows]
 
 
-def read_arrow(file: InputFile, context: ReadContext) -> Records:
+def read_arrow(file: InputFile, context: ReadContext) -> RecordStream:
     with _explaining_damage("Arrow", context):
         columns = _choose_columns(_arrow_batches(file), "Arrow", context)
         if columns is None:
@@ -165,7 +165,7 @@ def _field_at(index: int, names: list[str], nested: list[_Field]) -> _Field:
     return _Field((name,), occurrence=names[:index].count(name))
 
 
-def _records(batch: pa.RecordBatch, first_row: int, columns: _Columns, context: ReadContext) -> Records:
+def _records(batch: pa.RecordBatch, first_row: int, columns: _Columns, context: ReadContext) -> RecordStream:
     selection = columns.selection
     arrays = [field.take_from(batch) for field in columns.fields]
     places = [f"row {number}" for number in range(first_row, first_row + len(batch))]
@@ -196,7 +196,7 @@ def _count_ids(column: pa.Array) -> int:
 
 def _token_id_records(
     column: pa.Array, places: list[str], labels: Sequence[str | None], context: ReadContext
-) -> Records:
+) -> RecordStream:
     """A null is an empty record, and a list with a null in it a bad one."""
     ids = column.flatten()
     if not ids.null_count and None not in labels:

@@ -13,7 +13,7 @@ from mlm_tpu.readers.demo import demo_file, read_demo
 from mlm_tpu.readers.formats import read_records
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.readers.input_file import open_input
-from mlm_tpu.readers.records import RecordBatch, Records, TokenIds
+from mlm_tpu.readers.records import RecordBatch, RecordStream, TokenIds
 from mlm_tpu.readers.snapshots import require_all_unchanged, take_snapshots
 from mlm_tpu.storage import Location
 
@@ -144,7 +144,7 @@ def content_hash(record: str) -> int:
     return int.from_bytes(digest, "little")
 
 
-def _within_size_limit(items: Records, context: ReadContext) -> Records:
+def _within_size_limit(items: RecordStream, context: ReadContext) -> RecordStream:
     for item in items:
         if isinstance(item, RawRecord):
             context.check_record_size(len(item.text), item.place)

@@ -11,14 +11,14 @@ from mlm_tpu.readers.context import MAX_RECORD_CHARACTERS, ReadContext
 from mlm_tpu.readers.csv_detection import detect_layout, sample_lines
 from mlm_tpu.readers.csv_layout import CsvLayout, has_too_many_cells
 from mlm_tpu.readers.input_file import NOT_TEXT, InputFile, LineBlock, NumberedLine
-from mlm_tpu.readers.records import RecordBatch, Records
+from mlm_tpu.readers.records import RecordBatch, RecordStream
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
 
 _NumberedCells = tuple[int, list[str]]  # a row, and the number of its first line
 
 
-def read_csv(file: InputFile, context: ReadContext, default_delimiter: str = ",") -> Records:
+def read_csv(file: InputFile, context: ReadContext, default_delimiter: str = ",") -> RecordStream:
     first_lines = sample_lines(line for block in _blocks(file) for line in block.split())
     layout = detect_layout(first_lines, default_delimiter, context)
     sample = layout.sample()
@@ -47,7 +47,7 @@ def read_csv(file: InputFile, context: ReadContext, default_delimiter: str = ","
                 yield from selection.records(cells, number)
 
 
-def read_tsv(file: InputFile, context: ReadContext) -> Records:
+def read_tsv(file: InputFile, context: ReadContext) -> RecordStream:
     return read_csv(file, context, default_delimiter="\t")
 
 

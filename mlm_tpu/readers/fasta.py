@@ -9,7 +9,7 @@ from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.byte_ranges import FASTA_BREAK
 from mlm_tpu.readers.context import RawRecord, ReadContext
 from mlm_tpu.readers.input_file import NOT_TEXT, InputFile, LineBlock, NumberedLine
-from mlm_tpu.readers.records import RecordBatch, Records
+from mlm_tpu.readers.records import RecordBatch, RecordStream
 
 _COMMENT_PREFIXES = (";", "#", "!")
 # White space, GenBank's position numbers, and the end-of-file character of DOS
@@ -48,7 +48,7 @@ def looks_like_fasta(head: str) -> bool:
     return False
 
 
-def read_fasta(file: InputFile, context: ReadContext) -> Records:
+def read_fasta(file: InputFile, context: ReadContext) -> RecordStream:
     # A bad byte in a title or a comment does not spoil the sequence.
     blocks = file.text_of_piece(FASTA_BREAK).line_blocks(keep_undecodable=True)
     entry: _Entry | None = None

@@ -13,11 +13,11 @@ from mlm_tpu.readers.csv_files import read_csv, read_tsv
 from mlm_tpu.readers.fasta import looks_like_fasta, read_fasta
 from mlm_tpu.readers.input_file import COMPRESSION_SUFFIXES, InputFile
 from mlm_tpu.readers.json_files import looks_like_json_lines, read_json, read_json_lines
-from mlm_tpu.readers.records import Records
+from mlm_tpu.readers.records import RecordStream
 from mlm_tpu.readers.text import read_text
 from mlm_tpu.storage import Location
 
-_READERS: dict[str, Callable[[InputFile, ReadContext], Records]] = {
+_READERS: dict[str, Callable[[InputFile, ReadContext], RecordStream]] = {
     "text": read_text,
     "csv": read_csv,
     "tsv": read_tsv,
@@ -68,7 +68,7 @@ def format_from_extension(path: Location | PurePath) -> str | None:
     return None
 
 
-def read_records(path: Location, file: InputFile, context: ReadContext) -> Records:
+def read_records(path: Location, file: InputFile, context: ReadContext) -> RecordStream:
     """The records of `file`, which was opened from `path`."""
     options = context.options
     format_name = detect_format(path, file, options)

@@ -59,4 +59,4 @@ class RecordBatch(NamedTuple):
         return map(RawRecord, texts, self.places, self.labels)
 
 
-Records = Iterator[RawRecord | RecordBatch]
+RecordStream = Iterator[RawRecord | RecordBatch]

@@ -7,10 +7,10 @@ from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.byte_ranges import LINE_BREAK, PARAGRAPH_BREAK
 from mlm_tpu.readers.context import RawRecord, ReadContext
 from mlm_tpu.readers.input_file import InputFile, LineBlock, NumberedLine
-from mlm_tpu.readers.records import RecordBatch, Records
+from mlm_tpu.readers.records import RecordBatch, RecordStream
 
 
-def read_text(file: InputFile, context: ReadContext) -> Records:
+def read_text(file: InputFile, context: ReadContext) -> RecordStream:
     unit = context.options.unit
     file = file.text_of_piece(PARAGRAPH_BREAK if unit == "paragraph" else LINE_BREAK)
     is_first_piece = context.first_byte == 0

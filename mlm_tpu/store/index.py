@@ -23,7 +23,7 @@ from mlm_tpu.storage import Location
 from mlm_tpu.store.arrays import Hashes, Ints, NamedArrays, pack_arrays, unpack_arrays
 from mlm_tpu.store.blocks import TEXT, decode_block
 from mlm_tpu.store.extents import Extent
-from mlm_tpu.store.files import StoreFiles
+from mlm_tpu.store.fetching.files import StoreFiles
 from mlm_tpu.store.histograms import LengthHistogram
 from mlm_tpu.store.parts import ShardSummary
 from mlm_tpu.store.records import Records

@@ -6,11 +6,11 @@ from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.store import index
-from mlm_tpu.store.builder import PartBuilder
-from mlm_tpu.store.files import StoreFiles
-from mlm_tpu.store.indexing import SourceParts, write_index
+from mlm_tpu.store.building.builder import PartBuilder
+from mlm_tpu.store.building.workers import EVERY_CORE, Workers
+from mlm_tpu.store.fetching.files import StoreFiles
+from mlm_tpu.store.indexing.writer import SourceParts, write_index
 from mlm_tpu.store.token_store import FORMAT, TokenStore
-from mlm_tpu.store.workers import EVERY_CORE, Workers
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 

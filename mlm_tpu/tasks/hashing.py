@@ -30,7 +30,7 @@ class Purpose(IntEnum):
     SPAN_LENGTHS = 8
     SPAN_PLACES = 9
     BLOCK_GROUPS = 10
-    SHARE_ROUNDING = 11
+    SLICE_ROUNDING = 11
 
 
 def hashed(*parts: int | NDArray[Any]) -> Keys:

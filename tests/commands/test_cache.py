@@ -9,9 +9,9 @@ import pytest
 
 from mlm_tpu.cache import Cache, locked
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store.builder import PartBuilder
+from mlm_tpu.store.building.builder import PartBuilder
+from mlm_tpu.store.building.workers import Workers
 from mlm_tpu.store.opening import StoreOpener
-from mlm_tpu.store.workers import Workers
 from tests.support import ROOT, contents, sentences, tiny_arguments, write_lines
 
 ONE_PROCESS = Workers(processes=1)

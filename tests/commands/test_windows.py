@@ -33,10 +33,5 @@ def test_a_run_resumes_from_its_cursor_without_going_through_the_earlier_windows
 
     first_loaded = loaded.call_args_list[0].args[1]
     assert first_loaded > 10
-    assert {call.args[1] for call in counted.call_args_list} <= {
-        0,
-        1,
-        2,
-        3,
-        first_loaded,
-    }  # An epoch's length takes four.
+    sampled_to_estimate_an_epoch = {0, 1, 2, 3}
+    assert {call.args[1] for call in counted.call_args_list} <= sampled_to_estimate_an_epoch | {first_loaded}

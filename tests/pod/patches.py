@@ -8,7 +8,8 @@ from mlm_tpu.batching.loader import Loader
 from mlm_tpu.commands.stages import hosts
 from mlm_tpu.distributed import cluster
 from mlm_tpu.readers import pieces
-from mlm_tpu.store import blocks, fetching, statistics
+from mlm_tpu.store import blocks, statistics
+from mlm_tpu.store.fetching import fetcher
 from mlm_tpu.tokenization import training
 from mlm_tpu.training.compiling import CompiledStep
 
@@ -75,7 +76,7 @@ def small_pieces():
 def small_windows():
     """A tiny run then crosses several. Each has a few blocks of a few records."""
     blocks.MAX_BLOCK_RECORDS = 16
-    fetching.MAX_GAP_BYTES = 0  # It would span many such blocks.
+    fetcher.MAX_GAP_BYTES = 0  # It would span many such blocks.
     statistics._ENTROPY_SAMPLE_TOKENS = 1000  # It would be the whole store.
     block_sampler.MIN_WINDOW_BLOCKS = block_groups.MIN_GROUP_BLOCKS = 4
     block_sampler.MIN_WINDOW_BATCHES = 1

@@ -22,7 +22,7 @@ from mlm_tpu.readers import hub_files, pieces
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.readers.hub_files import HubFile, open_binary
-from mlm_tpu.store.part_plans import find_pieces
+from mlm_tpu.store.building.part_plans import find_pieces
 from tests.readers.hub_server import REPOSITORY, StandInHub, blob_id
 from tests.support import read, sentences, tiny
 

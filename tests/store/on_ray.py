@@ -16,8 +16,8 @@ from mlm_tpu import UserError
 from mlm_tpu.cache import Cache
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store.builder import PartBuilder
-from mlm_tpu.store.workers import Workers
+from mlm_tpu.store.building.builder import PartBuilder
+from mlm_tpu.store.building.workers import Workers
 from mlm_tpu.tokenization.loading import load_tokenizer
 from tests.isolation import require_loopback_only
 

@@ -23,8 +23,9 @@ from mlm_tpu.cache import Cache
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers import pieces
 from mlm_tpu.readers.corpus import Corpus, content_hash
-from mlm_tpu.store import blocks, part_plans, part_writer
-from mlm_tpu.store.builder import PartBuilder
+from mlm_tpu.store import blocks
+from mlm_tpu.store.building import part_plans, part_writer
+from mlm_tpu.store.building.builder import PartBuilder
 from mlm_tpu.tokenization.loading import load_tokenizer
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 from tests.store.part_reading import part_files, stored_blocks, stored_ids, stored_summary

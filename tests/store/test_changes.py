@@ -11,9 +11,9 @@ from mlm_tpu.cache import Cache
 from mlm_tpu.readers import snapshots
 from mlm_tpu.readers.corpus import Corpus, content_hash
 from mlm_tpu.readers.hooks import Hook
-from mlm_tpu.store import part_writer
-from mlm_tpu.store.builder import PartBuilder
-from mlm_tpu.store.part_writer import PartWriter
+from mlm_tpu.store.building import part_writer
+from mlm_tpu.store.building.builder import PartBuilder
+from mlm_tpu.store.building.part_writer import PartWriter
 from mlm_tpu.tokenization import training
 from tests.store.part_reading import part_files, stored_summary
 from tests.support import sentences, write_lines

@@ -22,11 +22,11 @@ from mlm_tpu.cache import Cache
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store import disk_cache, fetching
+from mlm_tpu.store.building.workers import Workers
 from mlm_tpu.store.extents import Extent
-from mlm_tpu.store.files import StoreFiles
+from mlm_tpu.store.fetching import disk_cache, fetcher
+from mlm_tpu.store.fetching.files import StoreFiles
 from mlm_tpu.store.opening import StoreOpener
-from mlm_tpu.store.workers import Workers
 from tests.support import ROOT, sentences, write_lines
 
 BLOCK = 40_000  # bytes: too many to fetch in passing, and no multiple of a disk's block
@@ -250,14 +250,14 @@ def test_neighbours_share_a_request_of_bounded_size(bucket, monkeypatch):
     assert requests_and_bytes(store, store.extents[::2]) == (10, 10 * BLOCK)
     small = Store(bucket, "b", files=1, blocks=11, size=100)
     assert requests_and_bytes(small, small.extents[::2]) == (1, 1100)
-    monkeypatch.setattr(fetching, "MAX_REQUEST_BYTES", 5 * BLOCK)
+    monkeypatch.setattr(fetcher, "MAX_REQUEST_BYTES", 5 * BLOCK)
     assert requests_and_bytes(store, store.extents) == (4, 20 * BLOCK)
     assert disk_bytes(bucket) == 0
 
 
 def test_requests_run_in_parallel_on_a_bounded_number_of_threads(bucket, monkeypatch):
-    store = Store(bucket, files=3 * fetching.THREADS, blocks=1, size=100)
-    all_waiting = threading.Barrier(fetching.THREADS, timeout=60)
+    store = Store(bucket, files=3 * fetcher.THREADS, blocks=1, size=100)
+    all_waiting = threading.Barrier(fetcher.THREADS, timeout=60)
     threads = set()
 
     def wait_for_the_others(body):
@@ -268,7 +268,7 @@ def test_requests_run_in_parallel_on_a_bounded_number_of_threads(bucket, monkeyp
     answer_with(monkeypatch, [wait_for_the_others] * len(store.extents))
     store.check(store.open())
     assert not all_waiting.broken
-    assert len(threads) == fetching.THREADS
+    assert len(threads) == fetcher.THREADS
 
 
 def test_failed_fetches_are_retried_with_one_warning(bucket, monkeypatch, capsys):
@@ -284,7 +284,7 @@ def test_failed_fetches_are_retried_with_one_warning(bucket, monkeypatch, capsys
 @pytest.mark.parametrize(
     ("error", "attempts"),
     [
-        (http_error(503), len(fetching.RETRY_SECONDS) + 1),
+        (http_error(503), len(fetcher.RETRY_SECONDS) + 1),
         (http_error(401), 1),
         (OSError("Forbidden: no storage.objects.get access"), 1),
         (PermissionError("Permission denied"), 1),
@@ -396,9 +396,9 @@ def start_reader(store, program, limit_bytes):
 import os, signal, sys, threading, time
 from pathlib import Path
 from mlm_tpu.cache import Cache
-from mlm_tpu.store import fetching
+from mlm_tpu.store.fetching import fetcher
 from mlm_tpu.store.extents import Extent
-from mlm_tpu.store.files import StoreFiles
+from mlm_tpu.store.fetching.files import StoreFiles
 files = StoreFiles(Cache(Path("{store.cache.root}"), Path("{store.cache.shared}")), print, {limit_bytes / 1e9})
 extents = {store.extents}
 """
@@ -428,7 +428,7 @@ def test_the_process_exits_while_a_background_thread_waits_for_a_fetch(drive):
     exits_during_a_stalled_fetch = """
 from concurrent.futures import ThreadPoolExecutor
 stalled = threading.Event()
-fetching._read_range = lambda *_: (stalled.set(), time.sleep(3600))
+fetcher._read_range = lambda *_: (stalled.set(), time.sleep(3600))
 ThreadPoolExecutor(1).submit(files.read, extents)
 stalled.wait()
 sys.exit(75)

@@ -9,12 +9,13 @@ import pytest
 from mlm_tpu.cache import Cache
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.corpus import Corpus, content_hash
-from mlm_tpu.store import index, indexing, opening
+from mlm_tpu.store import index, opening
 from mlm_tpu.store.blocks import TEXT, Field, decode_block
-from mlm_tpu.store.files import StoreFiles
+from mlm_tpu.store.building.workers import Workers
+from mlm_tpu.store.fetching.files import StoreFiles
+from mlm_tpu.store.indexing import writer
 from mlm_tpu.store.opening import StoreOpener
 from mlm_tpu.store.parts import Part, encode_shard
-from mlm_tpu.store.workers import Workers
 from tests.support import sentences, write_lines
 
 LINES = sorted(set(sentences(150)))
@@ -86,9 +87,9 @@ def held_out_lines(share):
 
 @pytest.mark.parametrize("deduplicate", [False, True])
 def test_a_store_has_each_record_in_its_split_in_file_order(opener, tokenize, deduplicate, monkeypatch):
-    monkeypatch.setattr(indexing, "_FILE_BYTES", 300)
-    monkeypatch.setattr(indexing, "_HISTOGRAMS_PER_SUM", 2)
-    monkeypatch.setattr(indexing, "MAX_BLOCK_RECORDS", 7)
+    monkeypatch.setattr(writer, "_FILE_BYTES", 300)
+    monkeypatch.setattr(writer, "_HISTOGRAMS_PER_SUM", 2)
+    monkeypatch.setattr(writer, "MAX_BLOCK_RECORDS", 7)
     monkeypatch.setattr(index, "_BATCH_EXTENTS", 3)
     store = opener(FILES, holdout=0.2, deduplicate=deduplicate).open()
 
@@ -173,7 +174,7 @@ def test_openers_that_race_index_once(opener, monkeypatch):
 
     def write_index(*arguments, **options):
         indexed.append(arguments[0])
-        indexing.write_index(*arguments, **options)
+        writer.write_index(*arguments, **options)
 
     monkeypatch.setattr(opening, "write_index", write_index)
     openers = [opener(FILES) for _ in range(3)]
@@ -260,10 +261,10 @@ def test_a_held_out_record_keeps_all_its_fields(tmp_path):
     hashes = np.array([9, 1, 8, 2], np.uint64)
     data, shard = encode_shard("shard", [{TEXT: text, "labels": labels}], hashes, np.empty(0, np.uint64))
     (tmp_path / "shard").write_bytes(data)
-    source = indexing.SourceParts("", [Part("", [shard], Counter(), [])])
+    source = writer.SourceParts("", [Part("", [shard], Counter(), [])])
     files = StoreFiles(Cache(tmp_path), rebuild=None)
     folder = tmp_path / "stores" / "key"
-    indexing.write_index(folder, [source], files, tmp_path / "scratch", holdout=0.5, deduplicate=False)
+    writer.write_index(folder, [source], files, tmp_path / "scratch", holdout=0.5, deduplicate=False)
 
     held_out = decode_block((folder / "held-out-00000.bin").read_bytes())
     assert [array.tolist() for array in held_out[TEXT]] == [[1, 2, 6, 7, 8, 9], [2, 4]]

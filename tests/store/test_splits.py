@@ -7,8 +7,8 @@ import pytest
 
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.readers.corpus import content_hash
-from mlm_tpu.store import partitions, splits
 from mlm_tpu.store.format_1 import splits as format_1_splits
+from mlm_tpu.store.indexing import partitions, splits
 from tests.support import sentences
 
 

@@ -14,7 +14,7 @@ from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.pieces import cut_file, read_piece
-from mlm_tpu.store.token_ids import check_token_ids
+from mlm_tpu.store.building.token_ids import check_token_ids
 from tests.support import read, sentences, tiny, write_lines
 
 NAMES = ["a.jsonl", "a.json", "a.parquet", "a.arrow"]

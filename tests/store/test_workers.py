@@ -17,9 +17,9 @@ from mlm_tpu.cache import Cache
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.hooks import Hook
-from mlm_tpu.store import builder, part_writer
-from mlm_tpu.store.builder import PartBuilder
-from mlm_tpu.store.workers import Workers
+from mlm_tpu.store.building import builder, part_writer
+from mlm_tpu.store.building.builder import PartBuilder
+from mlm_tpu.store.building.workers import Workers
 from mlm_tpu.tokenization.loading import load_tokenizer
 from tests.isolation import isolated
 from tests.store.part_reading import part_files
@@ -32,8 +32,8 @@ from pathlib import Path
 from mlm_tpu.cache import Cache
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store import builder
-from mlm_tpu.store.workers import Workers
+from mlm_tpu.store.building import builder
+from mlm_tpu.store.building.workers import Workers
 from mlm_tpu.tokenization.loading import load_tokenizer
 
 print("started", flush=True)
@@ -48,7 +48,7 @@ except KeyboardInterrupt:
 # At the record STALL, a worker that has that variable stops, and any other waits until one has stopped.
 STALLING_HOOK = """
 import os, pathlib, time
-from mlm_tpu.store import part_writer
+from mlm_tpu.store.building import part_writer
 
 part_writer.SHARD_CHARACTERS = 2000  # in the workers too
 folder = pathlib.Path(__file__).parent

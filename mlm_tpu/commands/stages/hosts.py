@@ -18,7 +18,7 @@ from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices
 from mlm_tpu.errors import UserError
 from mlm_tpu.runs.lock import lock_run
-from mlm_tpu.store.workers import EVERY_CORE, Workers
+from mlm_tpu.store.building.workers import EVERY_CORE, Workers
 
 _SHARING_SECONDS = 10  # A network drive may take a moment to show another host's file.
 

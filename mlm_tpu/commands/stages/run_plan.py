@@ -16,7 +16,7 @@ from mlm_tpu.config.values import MAX_COUNT
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.manifest import Manifest, versions_for
-from mlm_tpu.store.workers import EVERY_CORE, Workers
+from mlm_tpu.store.building.workers import EVERY_CORE, Workers
 from mlm_tpu.tasks.rounding import as_fraction
 from mlm_tpu.training.checkpoint_steps import complete_steps
 from mlm_tpu.training.lr_extensions import plan_extensions

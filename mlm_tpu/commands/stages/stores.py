@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from mlm_tpu.cache import Cache
 from mlm_tpu.commands.stages.inputs import RunInputs
 from mlm_tpu.runs.manifest import versions_for
+from mlm_tpu.store.building.workers import EVERY_CORE, Workers
 from mlm_tpu.store.format_1 import opening as format_1
 from mlm_tpu.store.opening import StoreOpener
 from mlm_tpu.store.token_store import TokenStore
-from mlm_tpu.store.workers import EVERY_CORE, Workers
 
 
 @dataclass(frozen=True)

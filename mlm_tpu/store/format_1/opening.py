@@ -11,7 +11,7 @@ from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.store import index
 from mlm_tpu.store.arrays import Ints
-from mlm_tpu.store.format_1 import token_store
+from mlm_tpu.store.format_1 import arrow_store
 from mlm_tpu.store.format_1.splits import split_store
 from mlm_tpu.store.histograms import LengthHistogram
 from mlm_tpu.store.records import Records
@@ -36,7 +36,7 @@ class _MappedSource:
 
 def find_stores(corpora: list[Corpus], tokenizer: Tokenizer, cache: Cache) -> list[str] | None:
     """The folder of each corpus's store, from the cache's folder. None unless all are there."""
-    keys = [digest([token_store.FORMAT, fingerprint([corpus], cache), tokenizer.fingerprint]) for corpus in corpora]
+    keys = [digest([arrow_store.FORMAT, fingerprint([corpus], cache), tokenizer.fingerprint]) for corpus in corpora]
     folders = [f"stores/{key}" for key in keys]
     if all(_is_complete(cache.root / folder) or _is_complete(cache.home / folder) for folder in folders):
         return folders
@@ -46,7 +46,7 @@ def find_stores(corpora: list[Corpus], tokenizer: Tokenizer, cache: Cache) -> li
 def open_stores(folders: list[str], cache: Cache, holdout: float, *, deduplicate: bool) -> TokenStore:
     for folder in folders:
         _copy_to_host(cache.home / folder, cache.root / folder)
-    store = token_store.TokenStore(*(cache.root / folder for folder in folders))
+    store = arrow_store.ArrowStore(*(cache.root / folder for folder in folders))
     splits = split_store(store, holdout, deduplicate=deduplicate)
     all_records = Records.end_to_end(store.shard_tokens, store.lengths)
 
@@ -85,7 +85,7 @@ def copy_format_2_store(shared: storage.Location, cache: Cache) -> None:
 
 
 def _is_complete(folder: storage.Location) -> bool:
-    return (folder / token_store.INDEX).exists()
+    return (folder / arrow_store.INDEX).exists()
 
 
 def _copy_to_host(shared: storage.Location, local: Path) -> None:
@@ -93,11 +93,11 @@ def _copy_to_host(shared: storage.Location, local: Path) -> None:
     if _is_complete(local):
         return
     with locked(local):
-        with token_store.reporting_damage(shared):
-            listed = token_store.read_index(shared / token_store.INDEX)
+        with arrow_store.reporting_damage(shared):
+            listed = arrow_store.read_index(shared / arrow_store.INDEX)
         missing = [name for name in listed["shards"] if not (local / name).exists()]
         with console.progress_bar(f"Copying {shared} to this host", len(missing)) as bar:
             for name in missing:
                 storage.write_bytes(local / name, (shared / name).read_bytes())
                 bar.done += 1
-        storage.write_json(local / token_store.INDEX, listed)
+        storage.write_json(local / arrow_store.INDEX, listed)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlm_tpu.store.arrays import Hashes, Ints
-from mlm_tpu.store.format_1.token_store import Records, TokenStore
+from mlm_tpu.store.format_1.arrow_store import ArrowStore, RecordSubset
 
 MAX_HELD_OUT = 10_000  # from each source
 
@@ -19,15 +19,15 @@ MAX_HELD_OUT = 10_000  # from each source
 class Splits:
     """The training and validation records of a store, and counts of what was left out."""
 
-    train: Records
-    validation: Records | None
+    train: RecordSubset
+    validation: RecordSubset | None
     # Records in neither split: copies of held-out records, and what held-out groups have beyond MAX_HELD_OUT.
     withheld: int
     # Training records that repeat an earlier one, whether or not deduplication removed them.
     duplicates: int
 
 
-def split_store(store: TokenStore, share: float, *, deduplicate: bool = False) -> Splits:
+def split_store(store: ArrowStore, share: float, *, deduplicate: bool = False) -> Splits:
     """Hold out `share` of each source's groups, and remove every copy of their records from training."""
     distinct_hashes = _distinct(store.hashes)
     validation_indices, is_held_out = _choose_holdout(store, share, distinct_hashes)
@@ -41,14 +41,14 @@ def split_store(store: TokenStore, share: float, *, deduplicate: bool = False) -
         train_indices = train_indices[np.sort(first_copies)]
 
     return Splits(
-        train=Records(store, train_indices),
-        validation=Records(store, validation_indices) if len(validation_indices) else None,
+        train=RecordSubset(store, train_indices),
+        validation=RecordSubset(store, validation_indices) if len(validation_indices) else None,
         withheld=int(is_held_out.sum()) - len(validation_indices),
         duplicates=duplicates,
     )
 
 
-def _choose_holdout(store: TokenStore, share: float, distinct_hashes: Hashes) -> tuple[Ints, NDArray[np.bool_]]:
+def _choose_holdout(store: ArrowStore, share: float, distinct_hashes: Hashes) -> tuple[Ints, NDArray[np.bool_]]:
     """Hold out the groups with the smallest hashes from each source.
 
     Returns the sorted indices of the records to evaluate, [evaluated], and whether each leaves training, [records].

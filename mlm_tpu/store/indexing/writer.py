@@ -19,11 +19,11 @@ from mlm_tpu.store import index
 from mlm_tpu.store.arrays import Ints
 from mlm_tpu.store.blocks import MAX_BLOCK_BYTES, MAX_BLOCK_RECORDS, TEXT, Field, decode_block, encode_block
 from mlm_tpu.store.extents import Extent
-from mlm_tpu.store.files import StoreFiles
+from mlm_tpu.store.fetching.files import StoreFiles
 from mlm_tpu.store.histograms import LengthHistogram
 from mlm_tpu.store.index import BlockEntry, BlockTable, ExtentTable, FileTable
+from mlm_tpu.store.indexing.splits import Splits, split_records
 from mlm_tpu.store.parts import Part, Shard, ShardSummary
-from mlm_tpu.store.splits import Splits, split_records
 from mlm_tpu.store.token_store import FORMAT
 
 _FILE_BYTES = 1 << 24  # A file is written once it has this many. Changing it is a new format.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mlm_tpu.readers.pieces import TokenIds
 from mlm_tpu.store import blocks
 from mlm_tpu.store.arrays import Hashes, Ints
-from mlm_tpu.store.text_counts import count_dropped_text, count_text
+from mlm_tpu.store.building.text_counts import count_dropped_text, count_text
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 from mlm_tpu import console, storage
 from mlm_tpu.cache import Cache
 from mlm_tpu.errors import UserError
-from mlm_tpu.store.disk_cache import DiskCache
-from mlm_tpu.store.exiting import stop_if_exiting
 from mlm_tpu.store.extents import Extent
-from mlm_tpu.store.fetching import Fetcher, WrongBytes
+from mlm_tpu.store.fetching.disk_cache import DiskCache
+from mlm_tpu.store.fetching.exiting import stop_if_exiting
+from mlm_tpu.store.fetching.fetcher import Fetcher, WrongBytes
 
 
 class StoreFiles:

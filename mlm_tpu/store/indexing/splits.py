@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from mlm_tpu import storage
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.store.arrays import Hashes, Ints
-from mlm_tpu.store.partitions import PartitionedRows
+from mlm_tpu.store.indexing.partitions import PartitionedRows
 from mlm_tpu.store.parts import ShardSummary
 
 if TYPE_CHECKING:

@@ -24,8 +24,8 @@ from typing import NamedTuple
 
 import filelock
 
-from mlm_tpu.store.exiting import stop_if_exiting
 from mlm_tpu.store.extents import Extent
+from mlm_tpu.store.fetching.exiting import stop_if_exiting
 
 # Shares of the free disk, in which the cache's own bytes count as free.
 DEFAULT_SHARE = 0.5

@@ -12,8 +12,8 @@ from pathlib import Path
 from mlm_tpu import console
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.storage import Location
-from mlm_tpu.store.exiting import stop_if_exiting
 from mlm_tpu.store.extents import Extent
+from mlm_tpu.store.fetching.exiting import stop_if_exiting
 
 THREADS = 16  # of one call
 MAX_GAP_BYTES = 32 << 10  # Extents this near share a request: the bytes between them cost less than a round trip.

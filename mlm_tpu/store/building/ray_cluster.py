@@ -17,8 +17,8 @@ from mlm_tpu import storage
 from mlm_tpu.cache import Cache
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.storage import Location
-from mlm_tpu.store.part_jobs import Job, cores_per_worker, unpickle_job
-from mlm_tpu.store.part_plans import PartPlan
+from mlm_tpu.store.building.part_jobs import Job, cores_per_worker, unpickle_job
+from mlm_tpu.store.building.part_plans import PartPlan
 from mlm_tpu.store.parts import Part
 
 _CONNECT_SECONDS = 10

@@ -11,14 +11,14 @@ from mlm_tpu.store.parts import Part, Shard
 PART_FILE = "part.json"
 
 
-def write_description(home: Location, name: str, part: Part) -> None:
+def write_part_json(home: Location, name: str, part: Part) -> None:
     """Describe a part, or one shard as if it were the whole part, in the file `name` of its folder."""
     content = {"shards": part.shards, "counts": part.counts, "notes": part.notes}
     write_checked_json(home / part.folder / name, content)
 
 
-def read_description(home: Location, folder: str, name: str, existing: set[str]) -> Part | None:
-    """What `write_description` wrote, if it is sound, and it and its shards are among the `existing` file names."""
+def read_part_json(home: Location, folder: str, name: str, existing: set[str]) -> Part | None:
+    """What `write_part_json` wrote, if it is sound, and it and its shards are among the `existing` file names."""
     if name not in existing:
         return None
     content = read_checked_json(home / folder / name)

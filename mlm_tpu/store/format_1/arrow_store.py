@@ -24,7 +24,7 @@ INDEX = "store.json"
 _COUNTS_KEY = "tally"
 
 
-class TokenStore:
+class ArrowStore:
     """The stores of one or more sources, concatenated.
 
     Attributes:
@@ -62,10 +62,10 @@ class TokenStore:
 
 
 @dataclass(frozen=True)
-class Records:
+class RecordSubset:
     """A subset of a store's records, such as the training split."""
 
-    store: TokenStore
+    store: ArrowStore
     indices: Ints  # [records], ascending
 
 

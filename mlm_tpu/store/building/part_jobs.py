@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from mlm_tpu.cache import Cache
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store.part_plans import PartPlan
-from mlm_tpu.store.part_writer import PartWriter
+from mlm_tpu.store.building.part_plans import PartPlan
+from mlm_tpu.store.building.part_writer import PartWriter
 from mlm_tpu.store.parts import Part
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 

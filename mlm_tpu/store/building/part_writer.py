@@ -20,11 +20,11 @@ from mlm_tpu.readers.context import RawRecord, ReadContext
 from mlm_tpu.readers.corpus import Corpus, content_hash
 from mlm_tpu.readers.pieces import RecordChunk, TokenIds, read_piece
 from mlm_tpu.store.arrays import Hashes, Ints
-from mlm_tpu.store.part_files import PART_FILE, list_files, read_description, write_description
-from mlm_tpu.store.part_plans import PartPlan
+from mlm_tpu.store.building.part_files import PART_FILE, list_files, read_part_json, write_part_json
+from mlm_tpu.store.building.part_plans import PartPlan
+from mlm_tpu.store.building.token_ids import check_token_ids
+from mlm_tpu.store.building.tokenized import TokenizedRecords, hash_texts, tokenize
 from mlm_tpu.store.parts import Part, encode_shard
-from mlm_tpu.store.token_ids import check_token_ids
-from mlm_tpu.store.tokenized import TokenizedRecords, hash_texts, tokenize
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 # These decide where blocks end, so changing one is a new format.
@@ -66,7 +66,7 @@ class PartWriter:
         folder = self._plan.folder
         with locked(self._cache.root / folder):
             existing = list_files(home, folder) - {damaged}
-            part = read_description(home, folder, PART_FILE, existing)
+            part = read_part_json(home, folder, PART_FILE, existing)
             if part:  # Another process wrote it meanwhile.
                 return part
             for abandoned_draft in (self._cache.root / folder).glob(".*.draft"):
@@ -79,7 +79,7 @@ class PartWriter:
                     self._write_shard(shard, TokenizedRecords.concatenate([records for _, records in runs]))
 
             part = self._whole_part()
-            write_description(home, PART_FILE, part)
+            write_part_json(home, PART_FILE, part)
             return part
 
     def _missing_work(self, existing: set[str]) -> Iterator[_Work]:
@@ -87,7 +87,7 @@ class PartWriter:
         for number, chunk in _cut_at_shards(self._read_chunks()):
             shard = f"shard-{number:05}"
             if shard not in self._shards:
-                self._shards[shard] = read_description(self._cache.home, self._plan.folder, f"{shard}.json", existing)
+                self._shards[shard] = read_part_json(self._cache.home, self._plan.folder, f"{shard}.json", existing)
             if self._shards[shard] is None:
                 yield _Work(shard, self._transform(chunk), self._holdout_groups(chunk))
 
@@ -141,7 +141,7 @@ class PartWriter:
             storage.write_bytes(self._cache.home / file, data)
             shards.append(shard)
         description = Part(self._plan.folder, shards, records.counts, notes=[])
-        write_description(self._cache.home, f"{name}.json", description)
+        write_part_json(self._cache.home, f"{name}.json", description)
         self._shards[name] = description
 
     def _require_unchanged(self) -> None:

@@ -13,13 +13,13 @@ from mlm_tpu.cache import Cache
 from mlm_tpu.errors import UserError
 from mlm_tpu.prefetch import map_in_threads
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.store.part_files import PART_FILE, list_files, read_description
-from mlm_tpu.store.part_jobs import Job, cores_per_worker, write_pickled
-from mlm_tpu.store.part_plans import PartPlan, find_pieces, plan_parts
+from mlm_tpu.store.building.part_files import PART_FILE, list_files, read_part_json
+from mlm_tpu.store.building.part_jobs import Job, cores_per_worker, write_pickled
+from mlm_tpu.store.building.part_plans import PartPlan, find_pieces, plan_parts
+from mlm_tpu.store.building.processes import map_in_processes
+from mlm_tpu.store.building.ray_cluster import write_on_ray
+from mlm_tpu.store.building.workers import EVERY_CORE, Workers
 from mlm_tpu.store.parts import Part
-from mlm_tpu.store.processes import map_in_processes
-from mlm_tpu.store.ray_cluster import write_on_ray
-from mlm_tpu.store.workers import EVERY_CORE, Workers
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 MIN_BYTES_FOR_PROCESSES = 8 << 20  # Less is tokenized in about the time that they take to start.
@@ -117,7 +117,7 @@ class PartBuilder:
         begun = [plan.folder for plan in plans if plan.folder in all_folders]
 
         def read(folder: str) -> Part | None:
-            return read_description(home, folder, PART_FILE, list_files(home, folder))
+            return read_part_json(home, folder, PART_FILE, list_files(home, folder))
 
         return {part.folder: part for part in map_in_threads(read, begun) if part}
 

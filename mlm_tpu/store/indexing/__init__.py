@@ -1,0 +1,1 @@
+"""From parts to a store: the holdout, deduplication and the index."""
