@@ -60,6 +60,8 @@ def prepare(
     ] = None,
 ) -> None:
     """Make the tokenizer and the token store, without an accelerator."""
+    if ray == "":
+        raise UserError("--ray has no address.\nGive HOST:PORT, or auto.")
     if workers and ray:
         raise UserError("--workers counts local processes, and --ray uses all of a cluster's cores.\nGive only one.")
     from mlm_tpu.commands.prepare import prepare

@@ -27,7 +27,7 @@ _QUIET_MINUTES = 10
 
 def list_cache(cache_dir: str | None) -> dict[str, Any]:
     """What `cache list --json` prints."""
-    home = Cache.at(cache_dir).home
+    home = _existing_cache(cache_dir).home
     entries = find_entries(home)
     described = [
         {
@@ -62,7 +62,7 @@ def describe_cache(listing: dict[str, Any]) -> list[str]:
 
 def remove_from_cache(cache_dir: str | None, names: Sequence[str]) -> list[str]:
     """Remove all that is named, or else nothing. Returns the lines to print."""
-    cache = Cache.at(cache_dir)
+    cache = _existing_cache(cache_dir)
     entries = find_entries(cache.home)
     chosen = {entry.name: entry for name in names for entry in _named(name, entries, cache.home)}
     kept_parts = {part for entry in entries if entry.name not in chosen for part in entry.parts}
@@ -83,11 +83,19 @@ def remove_from_cache(cache_dir: str | None, names: Sequence[str]) -> list[str]:
     return [*(f"Removed {_short(name)}" for name in chosen), f"Freed {decimal(_size(files))} in {cache.home}."]
 
 
+def _existing_cache(cache_dir: str | None) -> Cache:
+    """A mistyped folder must not look like an empty cache."""
+    cache = Cache.at(cache_dir)
+    if cache_dir and not cache.home.is_dir():
+        raise UserError(f"There is no folder {cache.home}.\nCheck --cache-dir, and for a bucket your access to it.")
+    return cache
+
+
 def _named(name: str, entries: list[Entry], home: Location) -> list[Entry]:
     """A name only chooses among the entries, and never becomes a path."""
     if name in ENTRY_KINDS:
         return [entry for entry in entries if entry.kind == name]
-    prefix = _KEY_PREFIX.fullmatch(name)
+    prefix = _KEY_PREFIX.fullmatch(name.removeprefix(f"{home}/").removesuffix("/"))  # `prepare` prints a whole path.
     matches = [
         entry
         for entry in entries

@@ -13,6 +13,7 @@ from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.store.building.text_counts import count_dropped_text
 from mlm_tpu.store.histograms import LengthHistogram
+from mlm_tpu.store.token_store import TokenStore
 from mlm_tpu.tokenization import residues
 
 _MAX_UNKNOWN_SHARE = 0.01
@@ -73,12 +74,16 @@ def warn_about_data(plan: RunPlan) -> None:
 
 def _describe_tokenizer(plan: RunPlan) -> str:
     store = plan.dataset.train.store
-    words = store.counts["words"]  # Records that come as token ids have none.
-    per_word = f"{store.tokens / words:,.2f} tokens per word, " if words else ""
+    per_word = f"{_tokens_per_word(store):,.2f} tokens per word, " if store.counts["words"] else ""
     unknown = f"{store.counts['unknown_tokens'] / store.tokens:.2%} unknown"
     dropped_share = _dropped_share(plan, "train")
     dropped = f", {dropped_share:.2%} of the characters dropped" if dropped_share else ""
     return f"Tokenizer: {plan.inputs.tokenizer.size:,} tokens; {per_word}{unknown}{dropped}"
+
+
+def _tokens_per_word(store: TokenStore) -> float:
+    """Of the records that came as text, and not as token ids."""
+    return (store.tokens - store.counts["given_tokens"]) / max(store.counts["words"], 1)
 
 
 def _describe_sequences(counts: Counter[str], tokenizer_source: str | None) -> Iterator[str]:
@@ -158,7 +163,7 @@ def _masking_warnings(plan: RunPlan) -> Iterator[str]:
             "words are that short. Remove it, or use longer records."
         )
     store = plan.dataset.train.store
-    lacks_spaces = store.tokens > _MAX_TOKENS_PER_SPACED_WORD * store.counts["words"]
+    lacks_spaces = _tokens_per_word(store) > _MAX_TOKENS_PER_SPACED_WORD
     if lacks_spaces and plan.inputs.tokenizer.origin.kind == "unrecorded":
         yield (
             "The first release began this run, and gave text without spaces too few whole-word targets. "

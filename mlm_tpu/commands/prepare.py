@@ -1,9 +1,10 @@
 """`prepare`: the tokenizer and the token stores, without an accelerator."""
 
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from mlm_tpu import storage
+from mlm_tpu import signals, storage
 from mlm_tpu.commands.data_stats import describe_data, draw_length_histogram, warn_about_data
 from mlm_tpu.commands.stages.inputs import inputs_for_writing
 from mlm_tpu.commands.stages.run_plan import plan_run, write_manifest_and_tokenizer
@@ -23,6 +24,7 @@ def prepare(config: Config, workers: Workers = EVERY_CORE) -> list[str]:
             hosts.start(config.replace({"train.platform": "auto"}))
             plan = hosts.plan_together(config, exit_stack, restart=False, workers=workers)
         else:
+            exit_stack.enter_context(signals.handling(signals.stop_at_once, signal.SIGTERM))
             exit_stack.enter_context(lock_run(storage.locate(config.output_dir)))
             plan = plan_run(inputs_for_writing(config), workers)
         is_leader = not config.cluster.process_id

@@ -2,28 +2,21 @@
 
 import os
 import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 from typing import NoReturn
 
 import jax
 from jax.experimental import multihost_utils
 
-from mlm_tpu import console
+from mlm_tpu import console, signals
 from mlm_tpu.errors import Interrupted
 
 
-@contextmanager
-def stop_at_once_on_sigterm() -> Iterator[None]:
+def stop_at_once_on_sigterm() -> AbstractContextManager[None]:
     """Outside the loop there is no progress to save, so SIGTERM need not wait for a step."""
-
-    def stop(number: int, frame: FrameType | None) -> None:
-        raise Interrupted("Stopped by SIGTERM.")
-
-    with _handling(stop, signal.SIGTERM):
-        yield
+    return _handling(signals.stop_at_once, signal.SIGTERM)
 
 
 class StopRequest:
@@ -55,15 +48,7 @@ class StopRequest:
             os.kill(os.getpid(), signal.SIGTERM)  # JAX hears this one, and tells the other hosts.
 
 
-@contextmanager
-def _handling(handler: Callable[[int, FrameType | None], None], number: int) -> Iterator[None]:
+def _handling(handler: signals.Handler, number: int) -> AbstractContextManager[None]:
     # In a cluster SIGTERM is JAX's, and a handler of ours would silently replace its own.
     is_handled_by_jax = number == signal.SIGTERM and jax.distributed.is_initialized()
-    if is_handled_by_jax or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(number, handler)
-    try:
-        yield
-    finally:
-        signal.signal(number, signal.SIG_DFL if previous is None else previous)
+    return nullcontext() if is_handled_by_jax else signals.handling(handler, number)

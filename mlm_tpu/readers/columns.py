@@ -279,7 +279,7 @@ def _not_text_remedy(context: ReadContext) -> str:
     parents = tuple(f"{detected.names[index]}." for index in detected.text_columns)
     fields = [name for name in detected.names if name.startswith(parents)]
     if context.accepts_token_ids and parents == (f"{TOKEN_ID_COLUMN}.",):
-        return "Save token ids as lists of integers"
+        return "Save token ids as lists of integers, with no string in their column"
     example = f", such as {' or '.join(fields[:3])}" if fields else ""
     return f"Set data.column to a column of strings{example}"
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mlm_tpu.errors import UserError, first_line
+from mlm_tpu.errors import Interrupted, UserError, first_line
 from mlm_tpu.readers.local_imports import imports_of_script, local_imports, module_file
 
 _INSTALLED_FOLDERS = ("site-packages", "dist-packages")
@@ -56,6 +56,8 @@ class Hook:
         """Call the user's function. `where` describes the input, and is called only for an error message."""
         try:
             return self._function(*arguments)
+        except Interrupted:  # A signal may arrive while the user's code runs.
+            raise
         except Exception as error:
             problem = f"raised {type(error).__name__}: {first_line(error)}"
             raise self.error(problem, where(), "a result") from error

@@ -2,6 +2,7 @@
 
 import heapq
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from tokenizers import normalizers
 from mlm_tpu import console
 from mlm_tpu.architectures import ARCHITECTURES, Arch, TokenizerKind
 from mlm_tpu.cache import Cache
+from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.readers.corpus import Corpus, content_hash
 from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.tokenization import algorithms, special_tokens
@@ -72,7 +74,12 @@ def train_or_reuse_tokenizer(corpora: list[Corpus], recipe: TokenizerRecipe, cac
     key = [fingerprint(corpora, cache), recipe.cache_key()]
     if any(_is_too_large(corpus, len(corpora)) for corpus in corpora):
         key.append({"excerpts": _EXCERPTS_VERSION})
-    cached = Tokenizer.open(cache.folder("tokenizers", key, build))
+    folder = cache.folder("tokenizers", key, build)
+    try:
+        cached = Tokenizer.open(folder)
+    except UserError as error:
+        remedy = f"Run `mlm-tpu cache remove tokenizers/{folder.name} --cache-dir {shlex.quote(str(cache.root))}`"
+        raise UserError(f"{first_line(error)}\n{remedy}, and it is made again.") from None
     return replace(cached, origin=Origin())  # The first release may have cached it, without one.
 
 

@@ -1,6 +1,7 @@
 """`cache list` and `cache remove`, on caches that the builders wrote."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -175,3 +176,23 @@ def test_all_that_prepare_writes_can_be_removed(command, tmp_path):
     )
     command("cache", "remove", "stores", "tokenizers", "metadata", "--cache-dir", root)
     assert not stored(root)
+
+
+def test_a_store_is_removed_by_the_path_that_prepare_prints(listing, remove, root):
+    store = store_of(listing, "ab")["name"]
+    remove(f"{root}/{store}/")
+    assert not (root / store).exists()
+
+
+def test_a_mistyped_folder_is_not_called_empty(command, tmp_path):
+    assert "There is no folder" in command("cache", "list", "--cache-dir", tmp_path / "typo", status=2).err
+
+
+def test_a_damaged_tokenizer_is_refused_with_a_command_that_helps(command, corpus, tmp_path):
+    arguments = ["prepare", *tiny_arguments(corpus, tmp_path / "run", f"data.cache_dir={tmp_path}/my cache")]
+    command(*arguments)
+    [file] = tmp_path.glob("my cache/tokenizers/*/tokenizer.json")
+    file.write_text("{")
+    remedy = command(*arguments, status=2).err.split("`")[1]
+    command(*shlex.split(remedy)[1:])
+    command(*arguments)

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from mlm_tpu.commands.prepare import prepare
-from tests.support import all_records, plan_for, tiny, write_lines
+from tests.support import all_records, plan_for, tiny, tiny_arguments, write_lines
 
 
 def test_every_record_is_accounted_for(tmp_path, capsys):
@@ -63,3 +65,20 @@ def test_a_held_out_group_leaves_training_whole_with_every_copy_of_its_records(t
     train, held = (list(map(len, all_records(plan.dataset.splits[split]))) for split in ("train", "validation"))
     assert (len(train), len(held), len(set(held))) == (9, 7, 3)
     assert set(train).isdisjoint(held)
+
+
+def test_sigterm_ends_prepare_with_the_status_that_says_to_run_it_again(command, tmp_path):
+    hook = write_lines(tmp_path / "h.py", ["import signal", "def f(text): signal.raise_signal(signal.SIGTERM)"])
+    arguments = tiny_arguments(write_lines(tmp_path / "a.txt", ["MKV"]), tmp_path / "run", f"data.transform={hook}:f")
+    assert "Run the same command" in command("prepare", *arguments, "tokenizer.source=protein", status=75).err
+
+
+def test_an_empty_ray_address_is_refused(command, corpus, tmp_path):
+    assert "--ray has no address" in command("prepare", *tiny_arguments(corpus, tmp_path), "--ray", "", status=2).err
+
+
+def test_token_ids_do_not_count_in_the_tokens_per_word(tmp_path):
+    text = write_lines(tmp_path / "a.txt", ["MKV", "MKVLA"])
+    ids = write_lines(tmp_path / "b.jsonl", [json.dumps({"input_ids": [5, 6, 7] * count}) for count in (1, 9)])
+    printed = prepare(tiny(f"[{{path: {text}}}, {{path: {ids}}}]", tmp_path / "run", "tokenizer.source=protein"))
+    assert "4.00 tokens per word" in "\n".join(printed)

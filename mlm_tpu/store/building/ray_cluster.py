@@ -65,8 +65,9 @@ def _connected(address: str) -> Iterator[ModuleType]:
             _knock(address)
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        cause = first_line(error).partition(" Please ")[0]  # Ray goes on to advise flags of its own.
         raise UserError(
-            f"The Ray cluster at {address} cannot be joined ({first_line(error)}).\n"
+            f"The Ray cluster at {address} cannot be joined ({cause}).\n"
             "Give the HOST:PORT that `ray start --head` printed, or auto, and run this on one of the cluster's nodes."
         ) from None
     try:

@@ -59,7 +59,7 @@ def tokenize(records: list[str] | TokenIds, groups: Hashes, tokenizer: Tokenizer
     if isinstance(records, TokenIds):
         ids, lengths = records
         hashes = _hash_ids(records)
-        counts = Counter(dropped=0)
+        counts = Counter(dropped=0, given_tokens=len(ids))
     else:
         texts = list(filter(None, records))
         if len(groups):
