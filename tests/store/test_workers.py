@@ -27,8 +27,9 @@ from tests.support import ROOT, sentences, tiny_arguments, write_lines
 
 # A script without a __main__ guard
 SCRIPT = """
-import sys
+import signal, sys
 from pathlib import Path
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits it as ignored.
 from mlm_tpu.cache import Cache
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers.corpus import Corpus
