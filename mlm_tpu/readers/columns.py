@@ -234,9 +234,14 @@ def _detect_text_column(
         has_unmeasured_cells = None in columns[index]
         return has_unmeasured_cells or 3 * text_sizes[index] > largest_size
 
+    def has_only_labels_beside(index: int) -> bool:
+        """Whether the only text beside these numbers is shorter than they are, and the same in every row."""
+        is_constant = all(len(set(filter(None, columns[other]))) == 1 for other in indices if text_sizes[other])
+        return is_constant and 0 < largest_size < sum(map(len, filter(None, columns[index])))
+
     candidates = [index for index in indices if is_usual_name(names[index])]
     # A usual name can mislead: "sequence" may be a running number.
-    has_named_candidate = any(not holds_only_numbers(index) for index in candidates)
+    has_named_candidate = any(not holds_only_numbers(index) or has_only_labels_beside(index) for index in candidates)
     if not has_named_candidate and context.accepts_token_ids:
         id_columns = [index for index in indices if normalize_name(names[index]) in _USUAL_TOKEN_ID_NAMES]
         # A column with more characters than there are ids may be the text that they were made from.

@@ -264,3 +264,15 @@ def test_oas_units_read_as_pythons_csv_reads_them():
         assert read(file, column="sequence_alignment_aa*") == cells
         with pytest.raises(UserError, match="several columns"):
             read(file)
+
+
+@pytest.mark.parametrize(
+    ("table", "records"),
+    [
+        ("text,label\n007,k\n1e5,k\n", ["007", "1e5"]),
+        ("sequence,peptide\n100234,MKV\n100235,MKL\n", ["MKV", "MKL"]),
+        ("sequence,peptide\n1,MKV\n", ["MKV"]),
+    ],
+)
+def test_numbers_under_a_usual_name_give_way_to_text_but_not_to_a_constant_label(tmp_path, table, records):
+    assert read(save(tmp_path / "a.csv", table)) == records

@@ -146,7 +146,7 @@ def test_saved_ids_are_stored_checked_and_hashed_by_their_values(builder, cache,
     assert stored_ids(cache, parts) == [[4, 5], [6, 7], [5], [4, 5]]
     hashes = stored_summary(cache, parts, "hashes")
     assert [hashes.index(value) for value in hashes] == [0, 1, 2, 0]
-    assert total_counts(parts) == Counter(read=4, skipped=1, special_tokens=3)
+    assert total_counts(parts) == Counter(read=4, skipped=1, special_tokens=3, given_tokens=7)
 
 
 def test_max_records_counts_through_all_the_files(builder, cache, tmp_path):
