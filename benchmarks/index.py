@@ -14,7 +14,7 @@ from benchmarks.corpora import BERT_TOKENIZER
 from mlm_tpu import storage
 from mlm_tpu.batching.building import build_loader
 from mlm_tpu.batching.planner import Cursor
-from mlm_tpu.cache import Cache
+from mlm_tpu.cache import Cache, write_checked_json
 from mlm_tpu.config.schema import BatchConfig, ObjectiveConfig
 from mlm_tpu.store import index
 from mlm_tpu.store.blocks import MAX_BLOCK_BYTES, MAX_BLOCK_RECORDS, TEXT, Field
@@ -62,7 +62,7 @@ def write_simulated_store(cache_dir: Path, records: int = RECORDS, tokens: int =
     description["files"] = _write(cache_dir, f"{STORE}/all-files.bin", all_files.encode())
     description["parts"] *= copies * REAL_SHARDS // SHARDS_PER_PART
     description["tokens"] *= copies
-    storage.write_bytes(cache_dir / STORE / index.STORE_FILE, index.encode_description(description))
+    write_checked_json(cache_dir / STORE / index.STORE_FILE, description)
 
 
 def open_simulated_store(cache_dir: Path) -> TokenStore:

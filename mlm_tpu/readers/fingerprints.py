@@ -31,6 +31,13 @@ def snapshot_digest(snapshot: Snapshot, cache: Cache) -> str:
     return snapshot.digest
 
 
+def reading_key(corpus: Corpus) -> list[object]:
+    """What decides a corpus's records besides its files: the reading options and the transform."""
+    options = corpus.options.model_dump(exclude_none=True, exclude={"transform"})
+    transform = corpus.transform.fingerprint if corpus.transform else None
+    return [options, transform]
+
+
 def _corpus_fingerprint(corpus: Corpus, cache: Cache) -> str:
     unknown = [snapshot for snapshot in corpus.snapshots.values() if not snapshot.digest]
     title = f"Hashing {corpus.key}"
@@ -39,9 +46,7 @@ def _corpus_fingerprint(corpus: Corpus, cache: Cache) -> str:
 
     # The extension counts, since it affects how a file is read.
     files = [[corpus.snapshots[file].digest, format_from_extension(file)] for file in corpus.files]
-    options = corpus.options.model_dump(exclude_none=True, exclude={"transform"})
-    transform = corpus.transform.fingerprint if corpus.transform else None
-    return digest([files, options, transform])
+    return digest([files, *reading_key(corpus)])
 
 
 def _find_bucket_digests(snapshots: list[Snapshot], cache: Cache, title: str) -> None:

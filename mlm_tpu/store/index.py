@@ -167,10 +167,6 @@ class IndexedSource:
         return records.select(~is_excluded)
 
 
-def encode_description(description: Description) -> bytes:
-    return json.dumps(description | {"checksum": digest(description)}, sort_keys=True).encode()
-
-
 def read_description(folder: Location) -> Description:
     """The contents of a store's `store.json`. A ValueError says how it is damaged."""
     description = json.loads((folder / STORE_FILE).read_bytes())

@@ -9,7 +9,7 @@ from mlm_tpu import storage
 from mlm_tpu.cache import Cache, digest, read_checked_json, write_checked_json
 from mlm_tpu.prefetch import map_in_threads
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.readers.fingerprints import fingerprint, snapshot_digest
+from mlm_tpu.readers.fingerprints import fingerprint, reading_key, snapshot_digest
 from mlm_tpu.readers.formats import format_from_extension
 from mlm_tpu.readers.pieces import Piece, cut_file
 from mlm_tpu.storage import Location
@@ -43,14 +43,13 @@ def plan_parts(corpus: Corpus, tokenizer: Tokenizer, cache: Cache) -> list[PartP
     file_digests = dict(zip(corpus.snapshots, digests, strict=True))
     pieces = find_pieces(corpus, cache)
 
-    options = corpus.options.model_dump(exclude_none=True, exclude={"transform"})
-    transform = corpus.transform.fingerprint if corpus.transform else None
+    reading = reading_key(corpus)
     plans = []
     for group in _group_pieces(corpus, pieces, file_digests):
         contents = [
             [file_digests[piece.file], format_from_extension(piece.file), piece.start, piece.stop] for piece in group
         ]
-        key = digest([FORMAT, contents, options, transform, tokenizer.fingerprint])
+        key = digest([FORMAT, contents, *reading, tokenizer.fingerprint])
         plans.append(PartPlan(f"parts/{key}", group, {piece.file: file_digests[piece.file] for piece in group}))
     return plans
 

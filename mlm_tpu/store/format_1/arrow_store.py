@@ -65,7 +65,6 @@ class ArrowStore:
 class RecordSubset:
     """A subset of a store's records, such as the training split."""
 
-    store: ArrowStore
     indices: Ints  # [records], ascending
 
 

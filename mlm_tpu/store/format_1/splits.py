@@ -41,8 +41,8 @@ def split_store(store: ArrowStore, share: float, *, deduplicate: bool = False) -
         train_indices = train_indices[np.sort(first_copies)]
 
     return Splits(
-        train=RecordSubset(store, train_indices),
-        validation=RecordSubset(store, validation_indices) if len(validation_indices) else None,
+        train=RecordSubset(train_indices),
+        validation=RecordSubset(validation_indices) if len(validation_indices) else None,
         withheld=int(is_held_out.sum()) - len(validation_indices),
         duplicates=duplicates,
     )

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlm_tpu import console, storage
+from mlm_tpu.cache import write_checked_json
 from mlm_tpu.storage import Location
 from mlm_tpu.store import index
 from mlm_tpu.store.arrays import Ints
@@ -78,7 +79,7 @@ def write_index(
         "parts": list(dict.fromkeys(part.folder for part in parts)),
         "files": file_table,
     }
-    storage.write_bytes(folder / index.STORE_FILE, index.encode_description(description))
+    write_checked_json(folder / index.STORE_FILE, description)
 
 
 class _FileSeries:
