@@ -28,7 +28,7 @@ lint: $(VENV)/.installed-dev
 # Optional, and needs micromamba: shellcheck for `lint`, and the real gcloud for one test.
 tools: $(VENV)/tools
 $(VENV)/tools: | $(BIN)/pip
-	micromamba create --yes --quiet --prefix $(abspath $@) --channel conda-forge google-cloud-sdk shellcheck
+	micromamba create --yes --quiet --no-pyc --prefix $(abspath $@) --channel conda-forge google-cloud-sdk shellcheck
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
