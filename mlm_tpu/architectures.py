@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 Arch = Literal["bert", "roberta", "modernbert", "megatron-bert", "esm", "t5"]
-TaskName = Literal["masked_lm", "span_corruption"]
+PretrainingTask = Literal["masked_lm", "span_corruption"]
+FineTuningTask = Literal["classification", "regression", "tagging", "text_to_text"]
+TaskName = Literal[PretrainingTask, FineTuningTask]
 TokenizerKind = Literal["bpe", "wordpiece", "unigram"]
 
 
@@ -17,8 +19,11 @@ class Traits:
     """What an architecture's paper chose, where the config has no key. The defaults are BERT's."""
 
     # Pretraining
-    task: TaskName = "masked_lm"
+    task: PretrainingTask = "masked_lm"
     optimizer: Literal["adamw", "adafactor"] = "adamw"
+
+    # Fine-tuning
+    fine_tuning_tasks: tuple[FineTuningTask, ...] = ("classification", "regression", "tagging")
 
     # Blocks
     has_decoder: bool = False
@@ -127,6 +132,7 @@ ARCHITECTURES: dict[Arch, Traits] = {
     "t5": Traits(
         task="span_corruption",
         optimizer="adafactor",
+        fine_tuning_tasks=("text_to_text",),
         has_decoder=True,
         norm_placement="pre",
         norm="rms_norm",

@@ -6,9 +6,9 @@ A mark on a whole section holds for each of its keys.
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
-from mlm_tpu.architectures import ARCHITECTURES, Traits
+from mlm_tpu.architectures import ARCHITECTURES, PretrainingTask, TaskName, Traits
 
 if TYPE_CHECKING:
     from mlm_tpu.config.schema import Config
@@ -56,3 +56,13 @@ def no_effect_unless_architecture(has_trait: Callable[[Traits], bool]) -> NoEffe
         return not has_trait(ARCHITECTURES[config.model.arch])
 
     return NoEffect("model.arch", lacks_trait)
+
+
+def no_effect_unless_task(*tasks: TaskName) -> NoEffect:
+    """Where objective.name is left to the architecture, either pretraining task counts as chosen."""
+
+    def has_another_task(config: "Config") -> bool:
+        name = config.objective.name
+        return set(tasks).isdisjoint(get_args(PretrainingTask) if name == "auto" else [name])
+
+    return NoEffect("objective.name", has_another_task)

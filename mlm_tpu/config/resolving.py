@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mlm_tpu.architectures import ARCHITECTURES, Traits
+from mlm_tpu.architectures import ARCHITECTURES, Arch, TaskName, Traits
 from mlm_tpu.config.keys import ineffective_keys
 from mlm_tpu.config.schema import Config, ModelConfig, OptimizerConfig
 from mlm_tpu.errors import UserError
@@ -23,6 +23,7 @@ def resolve(config: Config, loaded_model: dict[str, Any] | None) -> Config:
         traits = ARCHITECTURES[config.model.arch]
         values = _new_model_values(config, traits)
 
+    values["objective.name"] = _task(config, values.get("model.arch", config.model.arch))
     optimizer = traits.optimizer if config.optimizer.name == "auto" else config.optimizer.name
     values["optimizer.name"] = optimizer
     if optimizer == "adafactor" and "optimizer.lr" not in given:
@@ -74,6 +75,20 @@ def head_dim(model: ModelConfig) -> int:
             f"Rotary positions need heads of even size, but model.width / model.heads is {size}.\nChange one of them."
         )
     return size
+
+
+def _task(config: Config, arch: Arch) -> TaskName:
+    traits = ARCHITECTURES[arch]
+    name = config.objective.name
+    if name == "auto":
+        return traits.task
+    suitable = [traits.task, *traits.fine_tuning_tasks]
+    if name not in suitable:
+        raise UserError(
+            f"objective.name is {name}, which does not suit a {arch} model.\n"
+            f"Use another model, or one of: {', '.join(suitable)}."
+        )
+    return name
 
 
 def _new_model_values(config: Config, traits: Traits) -> dict[str, Any]:

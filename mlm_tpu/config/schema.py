@@ -1,12 +1,14 @@
 """Every config key, with its type, its default and the marks that say what it means. docs/config.md describes each."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from collections import Counter
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from mlm_tpu.architectures import Arch, TokenizerKind
-from mlm_tpu.config.marks import Limit, Mark, NoEffect, OnResume, no_effect_unless_architecture
+from mlm_tpu.architectures import Arch, FineTuningTask, TaskName, TokenizerKind
+from mlm_tpu.config.evaluations import Evaluations
+from mlm_tpu.config.marks import Limit, Mark, NoEffect, OnResume, no_effect_unless_architecture, no_effect_unless_task
 from mlm_tpu.config.sources import DataConfig
 from mlm_tpu.config.values import (
     WHOLE_NUMBER,
@@ -46,10 +48,15 @@ _ONLY_POLYNOMIAL = NoEffect("optimizer.schedule", lambda config: config.optimize
 _ONLY_FINITE_SCHEDULE = NoEffect("optimizer.schedule", lambda config: not config.optimizer.schedule_has_an_end)
 _ONLY_MASKED_LM = no_effect_unless_architecture(lambda traits: traits.task == "masked_lm")
 _ONLY_SPAN_CORRUPTION = no_effect_unless_architecture(lambda traits: traits.task == "span_corruption")
+_ONLY_PRETRAINING = no_effect_unless_task("masked_lm", "span_corruption")
+_ONLY_TEXT_TO_TEXT = no_effect_unless_task("text_to_text")
+_NOT_WITH_FROZEN_BACKBONE = NoEffect("model.freeze_backbone", lambda config: config.model.freeze_backbone)
+_ONLY_WITH_NEW_HEAD = no_effect_unless_task("classification", "regression", "tagging")
 _ONLY_WITH_DECODER = no_effect_unless_architecture(lambda traits: traits.has_decoder)
 _ONLY_CONFIGURABLE_FFN = no_effect_unless_architecture(lambda traits: traits.ffn == "configurable")
 _ONLY_LOCAL_ATTENTION = no_effect_unless_architecture(lambda traits: traits.local_attention)
 
+MAX_BEAMS = 64
 _LAYERS_LIMIT = Limit(2**10)
 _WIDTH_LIMIT = Limit(2**16)
 _LENGTH_LIMIT = Limit(2**18)
@@ -72,6 +79,7 @@ class ModelConfig(Section):
     arch: Annotated[Arch, Mark.FROM_LOADED_MODEL] = "bert"
     init_from: Text | None = None
     resize_vocab: Annotated[bool, _ONLY_WITH_INIT_FROM] = False
+    freeze_backbone: Annotated[bool, OnResume.DEFINES_RUN, _ONLY_WITH_NEW_HEAD] = False
     layers: Annotated[Size, _LAYERS_LIMIT, Mark.FROM_LOADED_MODEL] = 12
     decoder_layers: Annotated[Size | None, _LAYERS_LIMIT, Mark.FROM_LOADED_MODEL, _ONLY_WITH_DECODER] = None
     width: Annotated[Size, _WIDTH_LIMIT, Mark.FROM_LOADED_MODEL] = 768
@@ -94,12 +102,32 @@ class ModelConfig(Section):
 
 
 class ObjectiveConfig(Section):
-    rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
-    mask_replace_prob: Annotated[Share, _ONLY_MASKED_LM] = 0.8
-    random_replace_prob: Annotated[Share, _ONLY_MASKED_LM] = 0.1
-    whole_word: Annotated[bool, _ONLY_MASKED_LM] = False
-    mean_noise_span_length: Annotated[float, Field(ge=1), Limit(1_000), _ONLY_SPAN_CORRUPTION] = 3.0
+    name: Annotated[Literal["auto", TaskName], OnResume.DEFINES_MODEL] = "auto"
+    rate: Annotated[float, Field(gt=0, lt=1), _ONLY_PRETRAINING] = 0.15
+    mask_replace_prob: Annotated[Share, _ONLY_PRETRAINING, _ONLY_MASKED_LM] = 0.8
+    random_replace_prob: Annotated[Share, _ONLY_PRETRAINING, _ONLY_MASKED_LM] = 0.1
+    whole_word: Annotated[bool, _ONLY_PRETRAINING, _ONLY_MASKED_LM] = False
+    mean_noise_span_length: Annotated[float, Field(ge=1), Limit(1_000), _ONLY_PRETRAINING, _ONLY_SPAN_CORRUPTION] = 3.0
+    labels: Annotated[
+        Annotated[tuple[Text, ...], Field(min_length=2)] | None,
+        OnResume.DEFINES_MODEL,
+        no_effect_unless_task("classification", "tagging"),
+    ] = None
+    source_prefix: Annotated[str | None, Mark.VERBATIM, _ONLY_TEXT_TO_TEXT] = None
+    num_beams: Annotated[Size, Limit(MAX_BEAMS), _ONLY_TEXT_TO_TEXT] = 1
     collate: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST, OnResume.COMPARED_BY_CONTENT] = None
+
+    @property
+    def is_fine_tuning(self) -> bool:
+        return self.name in get_args(FineTuningTask)
+
+    @field_validator("labels")
+    @classmethod
+    def _require_distinct_labels(cls, labels: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        repeated = [label for label, count in Counter(labels or ()).items() if count > 1]
+        if repeated:
+            raise ValueError(f"objective.labels names {repeated[0]!r} more than once.\nName each class once.")
+        return labels
 
     @model_validator(mode="after")
     def _check_probabilities(self) -> Self:
@@ -113,6 +141,7 @@ class ObjectiveConfig(Section):
 
 class BatchConfig(Section):
     max_length: Annotated[Size, Field(ge=4), _LENGTH_LIMIT] = 512
+    max_target_length: Annotated[Size, Field(ge=2), Limit(2**14), _ONLY_TEXT_TO_TEXT] = 128
     buckets: Annotated[
         Literal["auto"] | Annotated[tuple[Size, ...], Field(min_length=1)],
         Limit(256),
@@ -147,6 +176,7 @@ class BatchConfig(Section):
 class OptimizerConfig(Section):
     name: Annotated[Literal["auto", "adamw", "lamb", "adafactor", "muon"], OnResume.DEFINES_RUN] = "auto"
     lr: NonNegative = 1e-4
+    backbone_lr: Annotated[Positive | None, _ONLY_WITH_NEW_HEAD, _NOT_WITH_FROZEN_BACKBONE] = None
     schedule: Literal["constant", "linear", "cosine", "polynomial", "rsqrt", "wsd"] = "linear"
     warmup_steps: Count | None = None
     decay_steps: Size | None = None
@@ -167,11 +197,12 @@ class TrainConfig(Section):
     steps: Size | None = None
     epochs: Annotated[Positive | None, Limit(1_000_000)] = None
     log_every: Size = 50
-    eval_every: Size = 1000
+    eval_every: Size | Literal["epoch"] = 1000
     save_every: Size = 1000
     save_every_minutes: Positive | None = 30.0
     save_total_limit: Size | None = 3
     keep_best: Size = 1
+    best_metric: Annotated[Text | None, OnResume.DEFINES_RUN] = None
     early_stopping_patience: Size | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
@@ -247,13 +278,14 @@ class LaunchConfig(Section):
 class Config(Section):
     output_dir: Annotated[Text, OnResume.MAY_CHANGE, Mark.PER_HOST] = "runs/default"
     seed: Annotated[int, Field(ge=0, lt=2**32), WHOLE_NUMBER, OnResume.DEFINES_RUN] = 0
-    data: Annotated[DataConfig, OnResume.COMPARED_BY_CONTENT]
+    data: Annotated[DataConfig, OnResume.COMPARED_BY_CONTENT] = DataConfig()
     tokenizer: Annotated[TokenizerConfig, OnResume.DEFINES_MODEL] = TokenizerConfig()
     model: Annotated[ModelConfig, OnResume.DEFINES_MODEL] = ModelConfig()
     objective: Annotated[ObjectiveConfig, OnResume.DEFINES_RUN] = ObjectiveConfig()
     batch: Annotated[BatchConfig, OnResume.DEFINES_RUN] = BatchConfig()
     optimizer: Annotated[OptimizerConfig, OnResume.CHANGES_WITH_WARNING] = OptimizerConfig()
     train: Annotated[TrainConfig, OnResume.MAY_CHANGE] = TrainConfig()
+    evaluations: Annotated[Evaluations, OnResume.MAY_CHANGE, Mark.PER_HOST] = ()
     mesh: Annotated[MeshConfig, OnResume.MAY_CHANGE] = MeshConfig()
     cluster: Annotated[ClusterConfig, OnResume.MAY_CHANGE, Mark.PER_HOST, Mark.NOT_STORED] = ClusterConfig()
     launch: Annotated[LaunchConfig, OnResume.MAY_CHANGE, Mark.PER_HOST] = LaunchConfig()

@@ -1,11 +1,12 @@
 """The `data` section: where the records are, and how to read them."""
 
 import codecs
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_serializer, model_validator
 
-from mlm_tpu.config.marks import Mark, NoEffect, OnResume
+from mlm_tpu.architectures import FineTuningTask
+from mlm_tpu.config.marks import Mark, NoEffect, OnResume, no_effect_unless_task
 from mlm_tpu.config.values import BelowOne, Count, HookName, Positive, Section, Size, Text
 
 SPLITS = ("train", "validation", "test")
@@ -16,10 +17,14 @@ _ALIASES: dict[str | None, dict[str, Any]] = {
 }
 _NOT_WITH_VALIDATION_FILES = NoEffect("data.validation", lambda config: bool(config.data.validation))
 _NOT_WITH_CONCAT = NoEffect("batch.packing", lambda config: config.batch.packing == "concat")
+_NOT_WITH_LABELS = no_effect_unless_task("masked_lm", "span_corruption")
+_ONLY_WITH_LABELS = no_effect_unless_task(*get_args(FineTuningTask))
+_ONLY_WITH_PAIRS = no_effect_unless_task("classification", "regression")
 
 Column = Annotated[int | str, BeforeValidator(lambda value: int(value) if str(value).isdecimal() else value)]
+Columns = Column | Annotated[tuple[Column, ...], Field(min_length=1)]
 _Delimiter = Annotated[str, Field(pattern=r'^[^"\r\n]$')]
-Format = Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "fasta"]
+Format = Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "fasta", "conll"]
 
 
 class ReadingOptions(Section):
@@ -31,7 +36,11 @@ class ReadingOptions(Section):
 
     format: Format | None = None
     unit: Literal["line", "paragraph", "file"] | None = None
-    column: Column | Annotated[tuple[Column, ...], Field(min_length=1)] | None = None
+    column: Columns | None = None
+    pair: Annotated[Column | None, _ONLY_WITH_PAIRS] = None
+    label: Annotated[Columns | None, _ONLY_WITH_LABELS] = None
+    label_separator: Annotated[Text | None, Mark.VERBATIM, no_effect_unless_task("classification")] = None
+    split_column: Annotated[Columns | None, _ONLY_WITH_LABELS] = None
     join: Annotated[str | None, Mark.VERBATIM] = None
     header: Count | None = None
     delimiter: Annotated[_Delimiter | None, Mark.VERBATIM] = None
@@ -68,6 +77,14 @@ class ReadingOptions(Section):
         return _as_tuple(self.column)
 
     @property
+    def label_columns(self) -> tuple[int | str, ...]:
+        return _as_tuple(self.label)
+
+    @property
+    def split_columns(self) -> tuple[int | str, ...]:
+        return _as_tuple(self.split_column)
+
+    @property
     def group_column(self) -> str | None:
         return None if self.holdout_by == "file" else self.holdout_by
 
@@ -92,15 +109,17 @@ Sources = Text | Source | Annotated[tuple[Text | Source, ...], Field(min_length=
 
 
 class DataConfig(ReadingOptions):
-    train: Annotated[Sources, Mark.PER_HOST]
+    train: Annotated[Sources | None, Mark.PER_HOST] = None  # Only `evaluate` does without.
     validation: Annotated[Sources | None, Mark.PER_HOST] = None
     test: Annotated[Sources | None, Mark.PER_HOST, OnResume.MAY_CHANGE] = None
     holdout: Annotated[BelowOne, OnResume.DEFINES_RUN, _NOT_WITH_VALIDATION_FILES] = 0.01
-    overlong: Annotated[Literal["auto", "split", "crop", "truncate"], OnResume.DEFINES_RUN, _NOT_WITH_CONCAT] = "auto"
+    overlong: Annotated[
+        Literal["auto", "split", "crop", "truncate"], OnResume.DEFINES_RUN, _NOT_WITH_CONCAT, _NOT_WITH_LABELS
+    ] = "auto"
     deduplicate: Annotated[bool, OnResume.DEFINES_RUN] = False
-    temperature: Annotated[Positive | None, OnResume.DEFINES_RUN] = None
+    temperature: Annotated[Positive | None, OnResume.DEFINES_RUN, _NOT_WITH_LABELS] = None
     cache_dir: Annotated[Text | None, Mark.PER_HOST, OnResume.MAY_CHANGE] = None
-    disk_limit_gb: Annotated[Positive | None, Mark.PER_HOST, OnResume.MAY_CHANGE] = None
+    disk_limit_gb: Annotated[Positive | None, Mark.PER_HOST, OnResume.MAY_CHANGE, _NOT_WITH_LABELS] = None
 
     def sources(self, split: str) -> list[Source]:
         """A split's sources. A plain list of paths is one source, unless a temperature is to weigh them."""

@@ -16,13 +16,14 @@ from mlm_tpu.errors import UserError
 from mlm_tpu.redaction import redact
 
 MAX_SOURCES = 10_000
+NO_TRAINING_DATA = "data.train is not set.\nName your text files, for example data.train=corpus.txt."
 _MAX_QUOTED_CHARACTERS = 200
 
 
 def validate(settings: Settings) -> Config:
     values = {key: setting.value for key, setting in settings.items()}
-    if values.get("data.train") is None:
-        raise UserError("data.train is not set.\nName your text files, for example data.train=corpus.txt.")
+    if values.get("data.train") is None and not values.get("evaluations"):
+        raise UserError(NO_TRAINING_DATA)
     try:
         config = Config.model_validate(nest(values))
     except ValidationError as error:

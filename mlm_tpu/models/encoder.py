@@ -49,7 +49,7 @@ class Encoder(nnx.Module):
         if self.positions:
             x += self.positions(batch["positions"] + self.spec.first_position)
         if self.token_types:
-            has_types = "token_type_ids" in batch
+            has_types = "token_type_ids" in batch and self.spec.token_types > 1
             x += self.token_types(batch["token_type_ids"]) if has_types else self.token_types.embedding[0]
         return self.embedding_norm(x) if self.embedding_norm else x.astype(self.dtype)
 

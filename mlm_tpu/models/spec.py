@@ -3,12 +3,25 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from mlm_tpu.architectures import ARCHITECTURES, Arch, Traits
+from mlm_tpu.architectures import ARCHITECTURES, Arch, FineTuningTask, Traits
 from mlm_tpu.config.resolving import head_dim
 from mlm_tpu.config.schema import ModelConfig
 
 Activation = Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu"]  # Hugging Face's names
 _VOCAB_ROWS_MULTIPLE = 128
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    """The head of a fine-tuned model, and what predicting with it needs to know."""
+
+    task: FineTuningTask
+    labels: tuple[str, ...] = ()  # the name of each output: classes, tags, or the one number of a regression
+    multi_label: bool = False
+    # Text to text
+    source_prefix: str = ""
+    max_target_length: int = 128
+    num_beams: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +54,8 @@ class ModelSpec:
     decoder_layers: int = 0
     relative_buckets: int = 32
     relative_max_distance: int = 128
+    # "pretraining" is the head of the architecture's own task, and "none" is a bare backbone.
+    head: HeadSpec | Literal["pretraining", "none"] = "pretraining"
     # The config.json of a loaded model. It decides nothing here: an export passes on the fields that we do not use.
     hf_config: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
