@@ -30,8 +30,8 @@ class Encoder(nnx.Module):
         self.layers = Stack(factory, encoder_layout(spec), PreNormBlock if is_pre_norm else PostNormBlock)
         self.final_norm = factory.norm() if is_pre_norm else None
 
-    def encode(self, batch: Batch, dropout: Dropout) -> jax.Array:
-        """The last hidden states, [rows, length, width].
+    def encode(self, batch: Batch, dropout: Dropout, layer: int | None = None) -> jax.Array:
+        """The states after `layer` layers, [rows, length, width]. Only the last, the default, has the final norm.
 
         The batch has `input_ids`, `segment_ids` and `positions`. Without `token_type_ids`, every token has type 0.
         """
@@ -39,8 +39,9 @@ class Encoder(nnx.Module):
         if self.spec.traits.embedding_dropout:
             x = dropout(x)
         mask = AttentionMask(batch["segment_ids"], batch["segment_ids"])
-        x = self.layers(x, BlockInputs(mask, batch["positions"]), dropout)
-        return self.final_norm(x) if self.final_norm else x
+        x = self.layers(x, BlockInputs(mask, batch["positions"]), dropout, layer)
+        is_last = layer in (None, self.spec.layers)
+        return self.final_norm(x) if self.final_norm and is_last else x
 
     def _embed(self, batch: Batch) -> jax.Array:
         x = self.tokens(batch["input_ids"])

@@ -20,9 +20,12 @@ class EncoderDecoder(nnx.Module):
         self.encoder = _RelativeStack(factory, encoder_layout(factory.spec), is_decoder=False)
         self.decoder = _RelativeStack(factory, decoder_layout(factory.spec), is_decoder=True)
 
-    def encode(self, batch: Batch, dropout: Dropout) -> jax.Array:
-        """The encoder's last hidden states, [rows, length, width], from `input_ids` and `segment_ids`."""
-        return self.encoder(self.tokens(batch["input_ids"]), batch["segment_ids"], dropout)
+    def encode(self, batch: Batch, dropout: Dropout, layer: int | None = None) -> jax.Array:
+        """The encoder's states after `layer` layers, [rows, length, width], from `input_ids` and `segment_ids`.
+
+        Only the last, the default, has the final norm.
+        """
+        return self.encoder(self.tokens(batch["input_ids"]), batch["segment_ids"], dropout, depth=layer)
 
     def decode(self, batch: Batch, encoded: jax.Array, dropout: Dropout) -> jax.Array:
         """The decoder's last hidden states, [rows, targets, width], from `decoder_input_ids` and their segments."""
@@ -48,9 +51,11 @@ class _RelativeStack(nnx.Module):
         dropout: Dropout,
         encoded: jax.Array | None = None,
         cross_mask: AttentionMask | None = None,
+        depth: int | None = None,
     ) -> jax.Array:
         # Distances within a segment are the same wherever it lies, so packed rows need no positions.
         mask = AttentionMask(segment_ids, segment_ids, causal=self.is_decoder, bias=self.relative(x.shape[1]))
         x = dropout(x.astype(self.dtype))
-        x = self.layers(x, BlockInputs(mask, encoded=encoded, cross_mask=cross_mask), dropout)
-        return dropout(self.final_norm(x))
+        x = self.layers(x, BlockInputs(mask, encoded=encoded, cross_mask=cross_mask), dropout, depth)
+        is_last = depth in (None, self.layers.layout.layers)
+        return dropout(self.final_norm(x)) if is_last else x

@@ -1,7 +1,7 @@
 """A stack of blocks under `scan`, so that compile time does not grow with depth, with rematerialisation."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -88,10 +88,10 @@ class Stack(nnx.Module):
         self.group = nnx.vmap(make_group)(group_keys) if layout.repeats else None
         self.suffix = nnx.List([make_block(factory, layer) for layer in range(layout.suffix_start, layout.layers)])
 
-    def __call__(self, x: jax.Array, inputs: BlockInputs, dropout: Dropout) -> jax.Array:
-        """[rows, length, width] -> the same."""
+    def __call__(self, x: jax.Array, inputs: BlockInputs, dropout: Dropout, depth: int | None = None) -> jax.Array:
+        """[rows, length, width] -> the same, through the first `depth` layers or all of them."""
         compute = self.compute
-        layout = self.layout
+        layout, prefix, group, suffix = self._first_layers(depth)
         layer_dropout = dropout.per_layer()
 
         def run_block(block: Any, x: jax.Array, layer: int | jax.Array) -> jax.Array:
@@ -109,15 +109,27 @@ class Stack(nnx.Module):
             blocks, first_layer = repeat
             return run_blocks(blocks, x, first_layer, in_scan=True), None
 
-        x = run_blocks(self.prefix, compute.shard_activations(x), 0, in_scan=False)
-        if self.group is not None:
+        x = run_blocks(prefix, compute.shard_activations(x), 0, in_scan=False)
+        if group is not None:
             first_layers = layout.prefix + layout.period * jnp.arange(layout.repeats)
             if compute.scan and layout.repeats > 1:
-                x, _ = jax.lax.scan(scan_body, x, (self.group, first_layers))
+                x, _ = jax.lax.scan(scan_body, x, (group, first_layers))
             else:
-                for blocks, first_layer in zip(_unstack(self.group), first_layers, strict=True):
+                for blocks, first_layer in zip(_unstack(group), first_layers, strict=True):
                     x = run_blocks(blocks, x, first_layer, in_scan=False)
-        return run_blocks(self.suffix, x, layout.suffix_start, in_scan=False)
+        return run_blocks(suffix, x, layout.suffix_start, in_scan=False)
+
+    def _first_layers(self, depth: int | None) -> tuple[StackLayout, nnx.List, nnx.List | None, nnx.List]:
+        """The layout, prefix, group and suffix of a stack that ends after `depth` layers."""
+        if depth is None or depth == self.layout.layers:
+            return self.layout, self.prefix, self.group, self.suffix
+        assert 0 <= depth < self.layout.layers
+        layout = replace(self.layout, layers=depth, prefix=min(self.layout.prefix, depth))
+        repeats = layout.repeats
+        group = jax.tree.map(lambda stacked: stacked[:repeats], self.group) if repeats else None
+        ends_in_group = repeats < self.layout.repeats
+        rest = jax.tree.map(lambda stacked: stacked[repeats], self.group) if ends_in_group else self.suffix
+        return layout, self.prefix[: layout.prefix], group, rest[: depth - layout.suffix_start]
 
 
 def _unstack(group: nnx.List) -> list[nnx.List]:
