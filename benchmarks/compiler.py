@@ -15,7 +15,7 @@ from benchmarks.sides import transformers_flax
 from benchmarks.sides.work import Work
 from benchmarks.speed import BASE
 from mlm_tpu.batching.packing import Bucket
-from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tpu.chips import Slice
 from mlm_tpu.tpu.compiler import described_devices
@@ -30,7 +30,7 @@ def ours(devices: list[Any], overrides: list[str]) -> Any:
         "bert-base", ["data.train=unread", "model.dropout=0", "batch.accumulate=1", *overrides]
     )
     spec = ModelSpec.from_config(config.model, VOCABULARY, 0, BUCKET.length)
-    trainer = build_trainer(spec, OBJECTIVES["masked_lm"], config, devices, CHIP.device_memory)
+    trainer = build_trainer(spec, objective_for(spec), config, devices, CHIP.device_memory)
     row = dict.fromkeys(("input_ids", "segment_ids", "positions"), np.zeros((1, BUCKET.length), np.int32))
     row |= dict.fromkeys(("target_positions", "labels"), np.zeros((1, BUCKET.targets), np.int32))
     program, _ = train_step_compiler(trainer).compile_bucket(BUCKET, row)

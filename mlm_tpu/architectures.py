@@ -24,6 +24,9 @@ class Traits:
 
     # Fine-tuning
     fine_tuning_tasks: tuple[FineTuningTask, ...] = ("classification", "regression", "tagging")
+    # What lies before the classifier. "pooler": a dense layer and tanh, but nothing for tagging. "dropout_and_pooler":
+    # the same, with dropout before it. "lm_transform": the masked LM head's dense layer, activation and norm.
+    classifier: Literal["pooler", "dropout_and_pooler", "lm_transform"] = "pooler"
 
     # Blocks
     has_decoder: bool = False
@@ -74,6 +77,7 @@ _BERT = Traits(
 ARCHITECTURES: dict[Arch, Traits] = {
     "bert": _BERT,
     "roberta": Traits(
+        classifier="dropout_and_pooler",
         norm_eps=1e-5,
         head_activation="gelu",
         positions_follow_pad_id=True,
@@ -91,6 +95,7 @@ ARCHITECTURES: dict[Arch, Traits] = {
     ),
     "modernbert": replace(
         _BERT,
+        classifier="lm_transform",
         norm_placement="pre",
         norm_eps=1e-5,
         biases=False,
@@ -110,6 +115,7 @@ ARCHITECTURES: dict[Arch, Traits] = {
         embedding_norm=False,
     ),
     "esm": Traits(
+        classifier="dropout_and_pooler",
         norm_placement="pre",
         norm_eps=1e-5,
         positions="rotary",

@@ -8,14 +8,13 @@ from mlm_tpu.commands.stages import hosts
 from mlm_tpu.commands.stages.inputs import RunInputs, read_inputs
 from mlm_tpu.commands.stages.loaders import load_split
 from mlm_tpu.commands.stages.run_plan import model_spec
-from mlm_tpu.commands.stages.task import task_name
 from mlm_tpu.commands.stages.tokenizer import tokenizer_changes
 from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices, faults, memory
 from mlm_tpu.distributed.sharding import shard_weights
 from mlm_tpu.errors import UserError
-from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import model_changes
 from mlm_tpu.training.checkpoints import Checkpoints
@@ -38,7 +37,7 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
     split, loader = load_split(inputs, split_name)
 
     devices.enable_compilation_cache(inputs.sources.cache.programs)
-    trainer = build_trainer(spec, OBJECTIVES[task_name(config)], config, jax.devices(), memory.cluster_limit())
+    trainer = build_trainer(spec, objective_for(spec), config, jax.devices(), memory.cluster_limit())
     if step:
         weights = checkpoints.weights(step, trainer.state_shapes.weights)
     else:

@@ -13,12 +13,11 @@ from mlm_tpu.commands.plan_text import warn_about_plan
 from mlm_tpu.commands.stages.checks import check_config, check_config_on_slice, check_plan
 from mlm_tpu.commands.stages.inputs import inputs_for_reading, require_writable
 from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
-from mlm_tpu.commands.stages.task import task_name
 from mlm_tpu.config.schema import Config, MeshConfig
 from mlm_tpu.distributed import cluster, memory
 from mlm_tpu.distributed.devices import set_up_platform
 from mlm_tpu.errors import UserError
-from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.runs.resume import check_resume
 from mlm_tpu.tpu import compiler
 from mlm_tpu.tpu.chips import Slice
@@ -102,7 +101,7 @@ def _plan_and_check(config: Config) -> RunPlan:
 
 
 def _build_trainer(run_plan: RunPlan, config: Config, devices: list[Any], memory_limit: int) -> Trainer:
-    objective = OBJECTIVES[task_name(config)]
+    objective = objective_for(run_plan.spec)
     return build_trainer(run_plan.spec, objective, config, devices, memory_limit, run_plan.manifest.lr_extensions)
 
 

@@ -16,13 +16,12 @@ from mlm_tpu.commands.stages import hosts
 from mlm_tpu.commands.stages.checks import check_config, check_plan
 from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.run_plan import RunPlan, write_manifest_and_tokenizer
-from mlm_tpu.commands.stages.task import task_name
 from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices, faults, memory, preemption
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.costs import train_flops
-from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.models.network import Weights
 from mlm_tpu.models.objective import Scores
 from mlm_tpu.models.spec import ModelSpec
@@ -74,7 +73,7 @@ def train(config: Config, *, restart: bool = False) -> Summary:
 
 def _build_trainer(plan: RunPlan) -> Trainer:
     devices.enable_compilation_cache(plan.inputs.sources.cache.programs)
-    objective = OBJECTIVES[task_name(plan.config)]
+    objective = objective_for(plan.spec)
     limit = memory.cluster_limit()
     trainer = build_trainer(plan.spec, objective, plan.config, jax.devices(), limit, plan.manifest.lr_extensions)
     require_state_fits(trainer)

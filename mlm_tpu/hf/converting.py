@@ -56,7 +56,7 @@ def require_exportable(network: Network) -> None:
 def _extra_tensors(spec: ModelSpec, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """What Transformers' classes load, and our models do not have."""
     extra = {}
-    if not spec.tied and spec.arch in ("bert", "roberta", "megatron-bert"):
+    if spec.task == "masked_lm" and not spec.tied and spec.arch in ("bert", "roberta", "megatron-bert"):
         # An untied decoder has a bias of its own, and the head's is left unused.
         names = module_names(spec)
         extra[f"{names['output']}.bias"] = tensors[names["output_bias"]]

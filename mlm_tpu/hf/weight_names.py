@@ -22,12 +22,16 @@ _BERT = {ours: f"bert.{theirs}" for ours, theirs in _BERT_BODY.items()} | {
     "head_norm": "cls.predictions.transform.LayerNorm",
     "output": "cls.predictions.decoder",
     "output_bias": "cls.predictions.bias",
+    "pooler": "bert.pooler.dense",
+    "classifier": "classifier",
 }
 _ROBERTA = {ours: f"roberta.{theirs}" for ours, theirs in _BERT_BODY.items()} | {
     "head": "lm_head.dense",
     "head_norm": "lm_head.layer_norm",
     "output": "lm_head.decoder",
     "output_bias": "lm_head.bias",
+    "pooler": "classifier.dense",
+    "classifier": "classifier.out_proj",
 }
 _MEGATRON_BERT = _BERT | {
     "layers.{}.attention_norm": "bert.encoder.layer.{}.attention.ln",
@@ -56,6 +60,7 @@ _MODERNBERT = {
     "head_norm": "head.norm",
     "output": "decoder",
     "output_bias": "decoder.bias",
+    "classifier": "classifier",
 }
 _ENCODERS = {
     "bert": _BERT,
@@ -67,7 +72,11 @@ _ENCODERS = {
 
 
 def module_names(spec: ModelSpec) -> dict[str, str]:
-    return _t5(gated=spec.gated) if spec.arch == "t5" else _ENCODERS[spec.arch]
+    if spec.arch == "t5":
+        return _t5(gated=spec.gated)
+    if spec.task == "tagging":
+        return _ENCODERS[spec.arch] | {"classifier": "classifier"}
+    return _ENCODERS[spec.arch]
 
 
 def _t5(*, gated: bool) -> dict[str, str]:

@@ -1,12 +1,12 @@
 """The FLOPs and the activation memory of one row, worked out on paper."""
 
-from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.models.spec import HeadSpec, ModelSpec
 
 _FLOPS_PER_MULTIPLY_ADD = 2 * 3  # The backward pass takes twice the forward pass's.
 
 
 def train_flops(spec: ModelSpec, length: int, targets: int) -> int:
-    """The matmul FLOPs of pretraining on one full row. What is recomputed to save memory does not count."""
+    """The matmul FLOPs of training on one full row. What is recomputed to save memory does not count."""
     all_heads = spec.heads * spec.head_dim
     projection = spec.width * all_heads  # per token, for each of query, key, value and output
     ffn = (3 if spec.gated else 2) * spec.width * spec.ffn
@@ -22,10 +22,23 @@ def train_flops(spec: ModelSpec, length: int, targets: int) -> int:
     decoder_layer = targets * (4 * projection + ffn) + attention(targets, targets)
     decoder_layer += 2 * projection * (targets + length) + attention(targets, length)  # cross-attention
 
-    head = targets * spec.width * spec.vocab_size
-    if not spec.traits.has_decoder:
-        head += targets * spec.width * spec.width  # the masked LM head's dense layer
+    head = targets * _head_multiply_adds(spec, length)
     return _FLOPS_PER_MULTIPLY_ADD * (encoder + spec.decoder_layers * decoder_layer + head)
+
+
+def _head_multiply_adds(spec: ModelSpec, length: int) -> int:
+    """For one target."""
+    dense = spec.width * spec.width
+    if spec.traits.has_decoder:
+        return spec.width * spec.vocab_size
+    if not isinstance(spec.head, HeadSpec):
+        return dense + spec.width * spec.vocab_size
+
+    classifier = spec.width * len(spec.head.labels)
+    if spec.head.task == "tagging":
+        return classifier + (dense if spec.traits.classifier == "lm_transform" else 0)
+    pooling = length * spec.width if spec.pooling == "mean" else 0
+    return pooling + dense + classifier
 
 
 def min_activations(spec: ModelSpec, length: int, targets: int, remat: str) -> int:

@@ -20,7 +20,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
 }
-_FIXED_STD = 0.02
+FIXED_STD = 0.02
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class LayerFactory:
         return self._embedding(self.spec.vocab_size, self.spec.vocab_rows, std=self._std(fan_in=self.spec.width))
 
     def _std(self, fan_in: int) -> float:
-        return fan_in**-0.5 if self.spec.traits.init == "fan_in" else _FIXED_STD
+        return fan_in**-0.5 if self.spec.traits.init == "fan_in" else FIXED_STD
 
     def _embedding(self, rows: int, padded_rows: int, std: float) -> nnx.Embed:
         def init(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:

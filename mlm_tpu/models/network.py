@@ -10,7 +10,7 @@ from mlm_tpu.models import prng
 from mlm_tpu.models.compute import Compute
 from mlm_tpu.models.encoder import Encoder
 from mlm_tpu.models.encoder_decoder import EncoderDecoder
-from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.models.layers import LayerFactory
 from mlm_tpu.models.objective import Model, Objective
 from mlm_tpu.models.spec import ModelSpec
@@ -22,15 +22,21 @@ VOCAB_WEIGHTS = ("tokens.embedding", "output.embedding", "output_bias")  # Their
 
 
 class Network:
-    """An architecture's backbone under an objective's head. The default is the head that it is pretrained with."""
+    """An architecture's backbone under an objective's head. The default is the head that `spec.head` names."""
 
     def __init__(self, spec: ModelSpec, compute: Compute | None = None, objective: Objective | None = None) -> None:
         self.spec = spec
         self.compute = compute or Compute()
-        self.objective: Objective = objective or OBJECTIVES[spec.traits.task]
+        self._objective = objective or (objective_for(spec) if spec.task else None)
         self._graphdef, state = nnx.split(nnx.eval_shape(lambda: self._build(prng.key(0))))
         self._paths = _paths_by_name(state)
         self.shapes: dict[str, jax.ShapeDtypeStruct] = self._flatten(state)
+        self.backbone_names = frozenset(name for name, path in self._paths.items() if path[0] == "backbone")
+
+    @property
+    def objective(self) -> Objective:
+        assert self._objective, "a bare backbone has no objective"
+        return self._objective
 
     def count_parameters(self) -> int:
         """As Transformers counts them, without the padding of the vocabulary."""
@@ -50,7 +56,7 @@ class Network:
     def _build(self, key: jax.Array) -> Model:
         factory = LayerFactory(self.spec, self.compute, nnx.Rngs(key))
         backbone = EncoderDecoder(factory) if self.spec.traits.has_decoder else Encoder(factory)
-        return Model(backbone, self.objective.make_head(factory))
+        return Model(backbone, self._objective.make_head(factory) if self._objective else None)
 
     def _flatten(self, state: nnx.State) -> Weights:
         variables = dict(nnx.to_flat_state(state))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from mlm_tpu.architectures import ARCHITECTURES, Arch, FineTuningTask, Traits
+from mlm_tpu.architectures import ARCHITECTURES, Arch, FineTuningTask, TaskName, Traits
 from mlm_tpu.config.resolving import head_dim
 from mlm_tpu.config.schema import ModelConfig
 
@@ -56,6 +56,7 @@ class ModelSpec:
     relative_max_distance: int = 128
     # "pretraining" is the head of the architecture's own task, and "none" is a bare backbone.
     head: HeadSpec | Literal["pretraining", "none"] = "pretraining"
+    pooling: Literal["cls", "mean"] = "cls"  # what a head that labels a whole example reads: its first token, or all
     # The config.json of a loaded model. It decides nothing here: an export passes on the fields that we do not use.
     hf_config: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
@@ -94,6 +95,13 @@ class ModelSpec:
     @property
     def traits(self) -> Traits:
         return ARCHITECTURES[self.arch]
+
+    @property
+    def task(self) -> TaskName | None:
+        """What the head is for. A bare backbone has no task."""
+        if isinstance(self.head, HeadSpec):
+            return self.head.task
+        return self.traits.task if self.head == "pretraining" else None
 
     @property
     def vocab_rows(self) -> int:

@@ -1,12 +1,12 @@
 """Format 1 of run.json. Every stored name is spelt out here, so renaming a class or a field cannot change it."""
 
-from typing import Any
+from typing import Any, Literal
 
 from mlm_tpu.batching.packing import Bucket
 from mlm_tpu.config.keys import stored_values
 from mlm_tpu.config.resolving import resolve
 from mlm_tpu.config.schema import Config, nest
-from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.models.spec import HeadSpec, ModelSpec
 from mlm_tpu.runs.manifest import FormatVersions, Manifest
 
 # The stored name: the field of ModelSpec. A field that is added later needs a default that suits these runs.
@@ -36,12 +36,26 @@ _SPEC_FIELDS = {
     "relative_buckets": "relative_buckets",
     "relative_max_distance": "relative_max_distance",
 }
+# The stored name: the field of HeadSpec.
+_HEAD_FIELDS = {
+    "task": "task",
+    "labels": "labels",
+    "multi_label": "multi_label",
+    "source_prefix": "source_prefix",
+    "max_target_length": "max_target_length",
+    "num_beams": "num_beams",
+}
 
 
 def from_json(stored: dict[str, Any]) -> Manifest:
     fields = {field: stored["model"][name] for name, field in _SPEC_FIELDS.items()}
     fields["stored_frequencies"] = tuple(fields["stored_frequencies"])
-    spec = ModelSpec(**fields, hf_config=stored.get("hf_config", {}))
+    spec = ModelSpec(
+        **fields,
+        head=_head_from_json(stored["model"].get("head")),
+        pooling=stored["model"].get("pooling", "cls"),
+        hf_config=stored.get("hf_config", {}),
+    )
 
     # It is resolved again, so that a key which a later release fills in compares equal to that of the same config.
     config = Config.model_validate(nest(stored["config"]))
@@ -66,8 +80,25 @@ def to_json(manifest: Manifest) -> dict[str, Any]:
         "config": stored_values(manifest.config),
         "data": manifest.fingerprints,
         "revisions": manifest.revisions,
-        "model": {name: getattr(manifest.spec, field) for name, field in _SPEC_FIELDS.items()},
+        "model": _spec_to_json(manifest.spec),
         "buckets": [{"length": item.length, "targets": item.targets, "rows": item.rows} for item in manifest.buckets],
         "hf_config": manifest.spec.hf_config,
         "lr_extensions": [[extension.start, extension.stop] for extension in manifest.lr_extensions],
     }
+
+
+def _spec_to_json(spec: ModelSpec) -> dict[str, Any]:
+    stored = {name: getattr(spec, field) for name, field in _SPEC_FIELDS.items()}
+    stored["pooling"] = spec.pooling
+    if isinstance(spec.head, HeadSpec):
+        stored["head"] = {name: getattr(spec.head, field) for name, field in _HEAD_FIELDS.items()}
+    return stored
+
+
+def _head_from_json(stored: dict[str, Any] | None) -> HeadSpec | Literal["pretraining"]:
+    """Only a fine-tuning run stores its head."""
+    if stored is None:
+        return "pretraining"
+    fields = {field: stored[name] for name, field in _HEAD_FIELDS.items()}
+    fields["labels"] = tuple(fields["labels"])
+    return HeadSpec(**fields)

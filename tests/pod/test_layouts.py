@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mlm_tpu
-from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.training.trainer import build_trainer, create_state
 from tests.pod.processes import call, run
@@ -51,7 +51,7 @@ def bytes_on_a_device(arch):
         sizes = ["model.width=128", "model.heads=4", "model.ffn=512", "optimizer.name=adamw", "data.train=unread"]
         config = mlm_tpu.load_config(TINY, [*sizes, f"model.arch={arch}", f"mesh.{mesh}"])
         spec = ModelSpec.from_config(config.model, 1000, 0, 64)
-        trainer = build_trainer(spec, OBJECTIVES[spec.traits.task], config, jax.devices(), memory_limit=2**30)
+        trainer = build_trainer(spec, objective_for(spec), config, jax.devices(), memory_limit=2**30)
         loaded = {name: np.ones(shape.shape, np.float32) for name, shape in trainer.network.shapes.items()}
         state = create_state(trainer, loaded if is_loaded else None)
         return sum(array.addressable_shards[0].data.nbytes for array in jax.tree.leaves(state))

@@ -7,7 +7,7 @@ import jax
 import pytest
 
 from mlm_tpu.distributed.mesh import Placement
-from mlm_tpu.models.heads.language_model import OBJECTIVES
+from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.tpu import compiler
 from mlm_tpu.training import trainer
 from tests.support import ONE_BUCKET, plan_for, tiny, tiny_arguments
@@ -25,7 +25,7 @@ class TpuPlacement(Placement):
 def test_the_step_is_lowered_for_a_tpu_in_bfloat16_with_its_kernels(arch, kernels, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "Placement", TpuPlacement)
     run_plan = plan_for(tiny(corpus, tmp_path, f"model.arch={arch}", "batch.buckets=[256]", "batch.tokens=512"))
-    objective = OBJECTIVES[run_plan.spec.traits.task]
+    objective = objective_for(run_plan.spec)
     on_tpu = trainer.build_trainer(run_plan.spec, objective, run_plan.config, jax.devices(), 16 * GIB)
     batch = {name: array[None] for name, array in run_plan.loader.batch(0).items()}
 

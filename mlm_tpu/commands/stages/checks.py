@@ -6,14 +6,13 @@ import numpy as np
 
 from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.run_plan import RunPlan
-from mlm_tpu.commands.stages.task import require_targets, task_name
+from mlm_tpu.commands.stages.task import require_targets
 from mlm_tpu.config.resolving import resolve
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed.mesh import require_whole_mesh
 from mlm_tpu.distributed.sharding import require_divisible
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.converting import require_exportable, require_importable
-from mlm_tpu.models.heads.language_model import OBJECTIVES
 from mlm_tpu.models.network import Network
 from mlm_tpu.tpu.chips import Slice
 from mlm_tpu.training.compute_choices import require_kernel, require_kernel_lengths
@@ -53,7 +52,7 @@ def check_plan(plan: RunPlan) -> None:
     """The checks that need the data, or `model.init_from`."""
     config = plan.config
     check_model(config)
-    require_exportable(Network(plan.spec, objective=OBJECTIVES[task_name(config)]))
+    require_exportable(Network(plan.spec))
     pretrained = plan.inputs.pretrained
     if pretrained:
         require_importable(Network(pretrained.spec), pretrained.read_tensor)

@@ -7,7 +7,7 @@ from mlm_tpu.config.schema import Config, ModelConfig
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.configs import without_token_ids
 from mlm_tpu.hf.own_vocabulary import require_own_vocabulary
-from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.models.spec import HeadSpec, ModelSpec
 from mlm_tpu.tasks.special_tokens import require_special_token
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
@@ -54,3 +54,7 @@ def new_model_spec(
     assert settings.init_from
     require_own_vocabulary(settings.init_from, init_from, tokenizer)
     return init_from
+
+
+def with_head(spec: ModelSpec, head: HeadSpec) -> ModelSpec:
+    return replace(spec, head=head)

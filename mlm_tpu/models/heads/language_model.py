@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +64,10 @@ class TokenPrediction:
     make_head: Callable[[LayerFactory], nnx.Module]
 
     loss_terms = (LossTerm("cross_entropy", _count_targets),)
-    metrics = (Metric("loss", higher_is_better=False), Metric("accuracy", higher_is_better=True))
+    metrics: ClassVar[tuple[Metric, ...]] = (
+        Metric("loss", higher_is_better=False),
+        Metric("accuracy", higher_is_better=True),
+    )
 
     def loss_sums(self, model: Model, batch: Batch, dropout: Dropout, row_shards: int) -> Sums:
         states, projection = model(batch, dropout)
@@ -89,5 +93,11 @@ class TokenPrediction:
         }
 
 
-# By the name of the task.
-OBJECTIVES = {"masked_lm": TokenPrediction(MaskedLMHead), "span_corruption": TokenPrediction(Seq2SeqLMHead)}
+class TextToText(TokenPrediction):
+    """Its accuracy is named for tokens, since that of whole texts takes generation."""
+
+    metrics = (Metric("loss", higher_is_better=False),)
+
+    def scores(self, totals: Mapping[str, float]) -> Scores:
+        scores = super().scores(totals)
+        return {"loss": scores["loss"], "token_accuracy": scores["accuracy"], "targets": scores["targets"]}

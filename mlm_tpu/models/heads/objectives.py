@@ -1,0 +1,25 @@
+"""The objective of each task."""
+
+from mlm_tpu.architectures import TaskName
+from mlm_tpu.models.heads.classifier import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from mlm_tpu.models.heads.language_model import MaskedLMHead, Seq2SeqLMHead, TextToText, TokenPrediction
+from mlm_tpu.models.objective import Objective
+from mlm_tpu.models.spec import HeadSpec, ModelSpec
+
+_OBJECTIVES: dict[TaskName, Objective] = {
+    "masked_lm": TokenPrediction(MaskedLMHead),
+    "span_corruption": TokenPrediction(Seq2SeqLMHead),
+    "classification": SINGLE_LABEL,
+    "regression": REGRESSION,
+    "tagging": SINGLE_LABEL,
+    "text_to_text": TextToText(Seq2SeqLMHead),
+}
+
+
+def objective_for(spec: ModelSpec) -> Objective:
+    """The objective of the head that `spec.head` names."""
+    if spec.task is None:
+        raise ValueError("A bare backbone has no objective.")
+    if isinstance(spec.head, HeadSpec) and spec.head.multi_label:
+        return MULTI_LABEL
+    return _OBJECTIVES[spec.task]
