@@ -7,7 +7,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from mlm_tpu import console, storage
 from mlm_tpu.cache import Cache
@@ -16,11 +18,14 @@ from mlm_tpu.config.loading import load_config
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.config.yaml_nodes import quote_key
 from mlm_tpu.distributed import devices
+from mlm_tpu.distributed.mesh import Placement
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.converting import from_hf
 from mlm_tpu.hf.pretrained import open_pretrained
 from mlm_tpu.inference.model import LoadedModel
-from mlm_tpu.models.network import Network
+from mlm_tpu.inference.runner import Runner
+from mlm_tpu.models.network import Network, Weights
+from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.tokenization.loading import load_tokenizer
@@ -43,13 +48,19 @@ def load_model(model: str | os.PathLike[str]) -> LoadedModel:
         step = checkpoints.progress(steps[-1]).step_to_export(manifest.config.train.early_stopping_patience)
         network = Network(manifest.spec)
         weights = checkpoints.weights_on_host(step, network.shapes)
-        return LoadedModel(network, weights, Tokenizer.open(folder.tokenizer))
+        return _on_local_devices(network.spec, weights, Tokenizer.open(folder.tokenizer))
 
     if folder.hf.exists():
         source = str(folder.hf)
     pretrained = open_pretrained(source, "MODEL")
     network = Network(pretrained.spec)
-    return LoadedModel(network, from_hf(network, pretrained.read_tensor), load_tokenizer(source, "MODEL"))
+    return _on_local_devices(network.spec, from_hf(network, pretrained.read_tensor), load_tokenizer(source, "MODEL"))
+
+
+def _on_local_devices(spec: ModelSpec, weights: Weights, tokenizer: Tokenizer) -> LoadedModel:
+    """Each device has all the weights, and a share of each batch's rows."""
+    placement = Placement(Mesh(np.array(jax.local_devices()).reshape(-1, 1, 1), ("data", "fsdp", "tensor")))
+    return LoadedModel(Runner(spec, placement), jax.device_put(weights, placement.replicated), tokenizer)
 
 
 def read_records(file: str, overrides: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from mlm_tpu.errors import UserError
-from mlm_tpu.inference.runner import Query, Runner
+from mlm_tpu.inference.queries import Query
+from mlm_tpu.inference.runner import Runner
+from mlm_tpu.models.network import Weights
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 Candidates = list[dict[str, Any]]
@@ -34,24 +36,24 @@ def encode_with_masks(text: str, tokenizer: Tokenizer, mask_ids: list[int]) -> l
     return tokenizer.backend.encode(start + rest).ids
 
 
-def fill_masks(runner: Runner, tokenizer: Tokenizer, ids: list[int], top_k: int) -> list[Candidates]:
+def fill_masks(runner: Runner, weights: Weights, tokenizer: Tokenizer, ids: list[int], top_k: int) -> list[Candidates]:
     mask_id = tokenizer.special_token_id("mask_token")
     queries = [Query(ids, masked_position=position) for position, token in enumerate(ids) if token == mask_id]
     return [
         _as_candidates(_likeliest_tokens(log_probabilities, tokenizer, top_k), tokenizer)
-        for log_probabilities in runner.log_probabilities(queries)
+        for log_probabilities in runner.log_probabilities(weights, queries)
     ]
 
 
-def fill_spans(runner: Runner, tokenizer: Tokenizer, ids: list[int], top_k: int) -> list[Candidates]:
+def fill_spans(runner: Runner, weights: Weights, tokenizer: Tokenizer, ids: list[int], top_k: int) -> list[Candidates]:
     """Each of the likeliest first tokens is decoded on greedily. A later sentinel follows the best spans before it."""
     decoded = [tokenizer.vocabulary[tokenizer.special_tokens_map["pad_token"]]]
     candidates = []
     for sentinel in (token for token in ids if token in tokenizer.sentinels):
         decoded.append(sentinel)
-        [log_probabilities] = runner.log_probabilities([Query(ids, decoder_ids=decoded)])
+        [log_probabilities] = runner.log_probabilities(weights, [Query(ids, decoder_ids=decoded)])
         spans = _likeliest_tokens(log_probabilities, tokenizer, top_k)
-        _extend_greedily(spans, runner, tokenizer, ids, decoded)
+        _extend_greedily(spans, runner, weights, tokenizer, ids, decoded)
         spans.sort(reverse=True)
         candidates.append(_as_candidates(spans, tokenizer))
         decoded += spans[0].ids
@@ -59,14 +61,14 @@ def fill_spans(runner: Runner, tokenizer: Tokenizer, ids: list[int], top_k: int)
 
 
 def _extend_greedily(
-    spans: list[_Span], runner: Runner, tokenizer: Tokenizer, ids: list[int], decoded: list[int]
+    spans: list[_Span], runner: Runner, weights: Weights, tokenizer: Tokenizer, ids: list[int], decoded: list[int]
 ) -> None:
     """Add tokens to each span until a special token ends it."""
     unfinished = spans
     while unfinished and len(unfinished[0].ids) < _MAX_SPAN_TOKENS:
         queries = [Query(ids, decoder_ids=decoded + span.ids) for span in unfinished]
         extended = []
-        for span, log_probabilities in zip(unfinished, runner.log_probabilities(queries), strict=True):
+        for span, log_probabilities in zip(unfinished, runner.log_probabilities(weights, queries), strict=True):
             token = int(log_probabilities[: tokenizer.size].argmax())
             span.log_probability += float(log_probabilities[token])
             if tokenizer.is_text_token[token]:

@@ -13,7 +13,7 @@ class Chunk(NamedTuple):
 
 
 def cut_into_chunks(records: list[list[int]], max_tokens: int, overlong: Overlong) -> list[Chunk]:
-    """Chunks that fit a row, in order of length."""
+    """Chunks that fit a row, longest first."""
     if overlong not in get_args(Overlong):
         raise UserError(f"overlong={overlong!r} is unknown.\nUse 'error', 'split' or 'truncate'.")
     too_long = [record for record, ids in enumerate(records) if len(ids) > max_tokens]
@@ -30,4 +30,4 @@ def cut_into_chunks(records: list[list[int]], max_tokens: int, overlong: Overlon
         for record, ids in enumerate(records)
         for start in range(0, len(ids), max_tokens)
     ]
-    return sorted(chunks, key=lambda chunk: len(chunk.ids))
+    return sorted(chunks, key=lambda chunk: len(chunk.ids), reverse=True)

@@ -1,101 +1,101 @@
-"""Forward passes over texts of any length, one per row, in a bounded set of shapes."""
+"""Forward passes in float32 over texts of any length, one per row, in a bounded set of shapes."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import groupby, islice
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
+from mlm_tpu.distributed.mesh import Placement
+from mlm_tpu.inference.queries import Query, QueryBatcher
+from mlm_tpu.models.compute import Compute
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.network import Network, Weights
 from mlm_tpu.models.objective import Batch
+from mlm_tpu.models.spec import ModelSpec
 
-_MIN_LENGTH = 32
-
-
-class Query(NamedTuple):
-    """One row's input, and what is asked about it."""
-
-    ids: Sequence[int]  # with special tokens
-    pooled: range = range(0)  # the positions whose hidden states are averaged
-    masked_position: int = 0  # where an encoder predicts
-    decoder_ids: Sequence[int] = ()  # A decoder predicts the token after these.
+_BATCHES_AHEAD = 2  # The devices run these while the host uses one batch's results and makes the next.
 
 
 class Runner:
-    """Lengths are powers of two, and a batch is full or has one row for each device."""
+    """Each method yields a result for each query, in order. Queries that come longest first take the least padding.
 
-    def __init__(self, network: Network, weights: Weights) -> None:
-        mesh = Mesh(np.array(jax.local_devices()), "rows")
-        self._max_length = network.spec.max_length
-        self._devices = mesh.size
-        self._by_row = NamedSharding(mesh, PartitionSpec("rows"))
-        self._tokens_per_device = 2048 if jax.default_backend() == "cpu" else 8192
-        self._weights = jax.device_put(weights, NamedSharding(mesh, PartitionSpec()))
-        self._mean_states = jax.jit(partial(_mean_states, network))
-        self._log_probabilities = jax.jit(partial(_log_probabilities, network))
+    The weights are an argument, so a program is compiled once for a whole run, and they keep their sharding.
+    On a pod, every host passes the same queries and gets every result.
+    """
 
-    def mean_states(self, queries: Iterable[Query]) -> Iterator[np.ndarray]:
-        """[width] for each query. Those of like length should come together."""
-        return self._run(self._mean_states, queries)
+    def __init__(self, spec: ModelSpec, placement: Placement) -> None:
+        compute = Compute()
+        if placement.mesh.shape["fsdp"] * placement.mesh.shape["tensor"] > 1:
+            compute = replace(compute, shard_activations=placement.shard_activations)
+        network = Network(spec, compute)
+        tokens_per_shard = 2048 if placement.platform == "cpu" else 8192
+        jit = partial(jax.jit, out_shardings=placement.replicated)
 
-    def log_probabilities(self, queries: Iterable[Query]) -> Iterator[np.ndarray]:
-        """[vocab_size] for each query."""
-        return self._run(self._log_probabilities, queries)
+        self.spec = spec
+        self.placement = placement
+        self._batcher = QueryBatcher(spec.max_length, placement.row_shards, tokens_per_shard)
+        self._by_row = NamedSharding(placement.mesh, PartitionSpec(*placement.batch.spec[1:]))
+        self._token_states = jit(partial(_token_states, network), static_argnames="layer")
+        self._mean_states = jit(partial(_mean_states, network), static_argnames="layer")
+        self._log_probabilities = jit(partial(_log_probabilities, network))
+        self._label_log_probabilities = jit(partial(_label_log_probabilities, network))
+        self._head_logits = jit(partial(_head_logits, network))
 
-    def _run(self, function: Callable[[Weights, Batch], jax.Array], queries: Iterable[Query]) -> Iterator[np.ndarray]:
-        for (length, decoder_length), same_shape in groupby(queries, self._padded_lengths):
-            for some, rows in self._group_into_batches(same_shape, length):
-                batch = jax.device_put(_make_batch(some, rows, length, decoder_length), self._by_row)
-                with jax.default_matmul_precision("highest"):  # A TPU would round to bfloat16.
-                    results = np.asarray(function(self._weights, batch))
-                yield from results[: len(some)]
+    def token_states(
+        self, weights: Weights, queries: Iterable[Query], layer: int | None = None
+    ) -> Iterator[np.ndarray]:
+        """[padded length, width]: the hidden states of the last layer, or `hidden_states[layer]`."""
+        return self._run(partial(self._token_states, weights, layer=layer), queries)
 
-    def _group_into_batches(self, queries: Iterator[Query], length: int) -> Iterator[tuple[list[Query], int]]:
-        """Each batch's queries, and its rows. The few that are left at the end go in the smallest batches."""
-        full_rows = max(self._tokens_per_device // length, 1) * self._devices
-        while some := list(islice(queries, full_rows)):
-            rows = full_rows if 4 * len(some) > full_rows else self._devices
-            for start in range(0, len(some), rows):
-                yield some[start : start + rows], rows
+    def mean_states(self, weights: Weights, queries: Iterable[Query], layer: int | None = None) -> Iterator[np.ndarray]:
+        """[width]: the mean of `token_states` over the positions `pooled`."""
+        return self._run(partial(self._mean_states, weights, layer=layer), queries)
 
-    def _padded_lengths(self, query: Query) -> tuple[int, int]:
-        return self._padded_length(len(query.ids)), self._padded_length(len(query.decoder_ids))
+    def log_probabilities(self, weights: Weights, queries: Iterable[Query]) -> Iterator[np.ndarray]:
+        """[vocab_size], at `masked_position` or after `decoder_ids`."""
+        return self._run(partial(self._log_probabilities, weights), queries)
 
-    def _padded_length(self, length: int) -> int:
-        power_of_two = max(1 << (length - 1).bit_length(), _MIN_LENGTH)
-        return min(power_of_two, self._max_length) if self._max_length else power_of_two
+    def label_log_probabilities(self, weights: Weights, queries: Iterable[Query]) -> Iterator[np.ndarray]:
+        """A scalar: that of the token `label`. The rest of the vocabulary stays on the devices."""
+        return self._run(partial(self._label_log_probabilities, weights), queries)
 
+    def head_logits(self, weights: Weights, queries: Iterable[Query]) -> Iterator[np.ndarray]:
+        """[padded length, labels] from a tagging head, and [1, labels] from a classification or regression head."""
+        return self._run(partial(self._head_logits, weights), queries)
 
-def _make_batch(queries: list[Query], rows: int, length: int, decoder_length: int) -> dict[str, np.ndarray]:
-    """The arrays that backbones and heads take in training, and `is_pooled`."""
-    batch: dict[str, np.ndarray] = {
-        "input_ids": np.zeros((rows, length), np.int32),
-        "segment_ids": np.zeros((rows, length), np.int32),
-        "positions": np.tile(np.arange(length, dtype=np.int32), (rows, 1)),
-        "target_positions": np.zeros((rows, 1), np.int32),
-        "decoder_input_ids": np.zeros((rows, decoder_length), np.int32),
-        "decoder_segment_ids": np.zeros((rows, decoder_length), np.int32),
-        "is_pooled": np.zeros((rows, length), bool),
-    }
-    for row, query in enumerate(queries):
-        batch["input_ids"][row, : len(query.ids)] = query.ids
-        batch["segment_ids"][row, : len(query.ids)] = 1
-        batch["target_positions"][row] = query.masked_position
-        batch["decoder_input_ids"][row, : len(query.decoder_ids)] = query.decoder_ids
-        batch["decoder_segment_ids"][row, : len(query.decoder_ids)] = 1
-        batch["is_pooled"][row, query.pooled.start : query.pooled.stop] = True
-    return batch
+    def _run(self, program: Callable[[Batch], jax.Array], queries: Iterable[Query]) -> Iterator[np.ndarray]:
+        running: deque[tuple[jax.Array, int]] = deque()
+
+        def oldest_results() -> np.ndarray:
+            results, count = running.popleft()
+            return np.asarray(results)[:count]
+
+        for arrays, count in self._batcher.batches(queries):
+            batch = {name: self._put_rows(array) for name, array in arrays.items()}
+            with jax.default_matmul_precision("highest"):  # A TPU would round to bfloat16.
+                running.append((program(batch), count))
+            if len(running) > _BATCHES_AHEAD:
+                yield from oldest_results()
+        while running:
+            yield from oldest_results()
+
+    def _put_rows(self, array: np.ndarray) -> jax.Array:
+        return jax.make_array_from_callback(array.shape, self._by_row, array.__getitem__)
 
 
-def _mean_states(network: Network, weights: Weights, batch: Batch) -> jax.Array:
+def _token_states(network: Network, weights: Weights, batch: Batch, layer: int | None) -> jax.Array:
+    """[rows, length, width]."""
+    return network.model(weights).backbone.encode(batch, Dropout(), layer)
+
+
+def _mean_states(network: Network, weights: Weights, batch: Batch, layer: int | None) -> jax.Array:
     """[rows, width]."""
-    hidden = network.model(weights).backbone.encode(batch, Dropout())
-    return hidden.mean(axis=1, where=batch["is_pooled"][..., None])
+    return _token_states(network, weights, batch, layer).mean(axis=1, where=batch["is_pooled"][..., None])
 
 
 def _log_probabilities(network: Network, weights: Weights, batch: Batch) -> jax.Array:
@@ -105,3 +105,20 @@ def _log_probabilities(network: Network, weights: Weights, batch: Batch) -> jax.
         last_position = batch["decoder_segment_ids"].sum(axis=1) - 1
         states = jnp.take_along_axis(states, last_position[:, None, None], axis=1)
     return jax.nn.log_softmax(projection(states[:, 0]))[:, : network.spec.vocab_size]
+
+
+def _label_log_probabilities(network: Network, weights: Weights, batch: Batch) -> jax.Array:
+    """[rows]."""
+    return jnp.take_along_axis(_log_probabilities(network, weights, batch), batch["labels"], axis=1)[:, 0]
+
+
+def _head_logits(network: Network, weights: Weights, batch: Batch) -> jax.Array:
+    """[rows, targets, labels]. The targets of tagging are all positions, and otherwise the first alone."""
+    head = network.spec.head
+    assert not isinstance(head, str), "the model has a task's head"
+    columns = slice(None) if head.task == "tagging" else slice(1)
+    targets = {
+        "target_positions": batch["positions"][:, columns],
+        "target_segment_ids": batch["segment_ids"][:, columns],
+    }
+    return network.model(weights)({**batch, **targets}, Dropout())

@@ -15,7 +15,8 @@ import numpy as np
 from mlm_tpu import console
 from mlm_tpu.config.sources import ReadingOptions, Source
 from mlm_tpu.errors import UserError
-from mlm_tpu.inference.runner import Query, Runner
+from mlm_tpu.inference.queries import Query
+from mlm_tpu.inference.runner import Runner
 from mlm_tpu.models.network import Weights
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.readers.context import ReadContext

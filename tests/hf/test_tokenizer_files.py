@@ -7,17 +7,19 @@ import sys
 from itertools import product
 from pathlib import Path
 
+import jax
 import pytest
 import sentencepiece
 import tokenizers as hf_tokenizers
 import transformers
 
 from mlm_tpu import load_config
-from mlm_tpu.config.schema import ModelConfig
+from mlm_tpu.config.schema import MeshConfig, ModelConfig
+from mlm_tpu.distributed.mesh import Placement, create_mesh
 from mlm_tpu.hf.tokenizer_files import write_tokenizer
 from mlm_tpu.inference.fill_mask import encode_with_masks
 from mlm_tpu.inference.model import LoadedModel
-from mlm_tpu.models.network import Network
+from mlm_tpu.inference.runner import Runner
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tokenization import training
 from mlm_tpu.tokenization.loading import load_tokenizer
@@ -184,8 +186,8 @@ def test_a_typed_mask_takes_the_space_before_it(tokenizers, tmp_path, learner, n
     [first, _, last] = given.encode("The otter sells").ids
 
     network, weights, _ = random_model(name, tokenizers)
-    model = LoadedModel(Network(network.spec), weights, tokenizer)
-    assert encode_with_masks(f"The {mask} sells", model._tokenizer, [mask_id]) == [first, mask_id, last]
+    model = LoadedModel(Runner(network.spec, Placement(create_mesh(jax.devices(), MeshConfig()))), weights, tokenizer)
+    assert encode_with_masks(f"The {mask} sells", model._mask_tokenizer, [mask_id]) == [first, mask_id, last]
     exported = transformers.AutoTokenizer.from_pretrained(export(tmp_path / "hf", tokenizer, network.spec.arch))
     assert exported.encode(f"The {mask} sells") == [first, mask_id, last]
 

@@ -56,8 +56,8 @@ def test_scores_are_pytorchs_and_many_lengths_compile_few_programs(folders, esm)
     theirs = oracle(folders["esm"])
     assert_close(esm.score(RECORDS), [pseudo_log_likelihood(*theirs, record) for record in RECORDS], 1e-5)
     with record_compilations(("",)) as compiled:
-        esm.score(["x" * length for length in range(1, 40)])
-    assert len(compiled) <= 2 * 2  # two lengths, each with a full batch or a single row
+        esm.score(["x" * length for length in range(1, 23)])
+    assert len(compiled) <= 4  # at most the lengths 8, 12, 16 and 24
 
 
 def test_candidates_are_pytorchs_likeliest_however_the_mask_is_spelt(folders, esm):
