@@ -8,8 +8,9 @@ from mlm_tpu.store.arrays import Ints
 from mlm_tpu.tasks.hashing import Purpose, choose, hashed
 from mlm_tpu.tasks.ragged import Ragged
 from mlm_tpu.tasks.rounding import as_fraction, round_product
+from mlm_tpu.tasks.seq2seq import seq2seq_arrays, shift_right
 from mlm_tpu.tasks.special_tokens import TokenizerNeeds, require_special_token
-from mlm_tpu.tasks.task import IGNORED, ArraySpec, Axis, Content, EncodedExamples, Examples, Sizes, Tokens
+from mlm_tpu.tasks.task import EncodedExamples, Examples, Sizes, Tokens
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 _USUAL_SENTINELS = 100
@@ -25,14 +26,7 @@ class SpanCorruption:
         self._sentinels = np.array(tokenizer.sentinels, np.int32)
         self._tokenizer = tokenizer
         self._settings = settings
-
-        self.arrays = (
-            ArraySpec("input_ids", Axis.INPUTS, Content.TOKEN_IDS, padding=self._pad_id),
-            ArraySpec("segment_ids", Axis.INPUTS, Content.SEGMENT_IDS),
-            ArraySpec("decoder_input_ids", Axis.TARGETS, Content.TOKEN_IDS, padding=self._pad_id),
-            ArraySpec("decoder_segment_ids", Axis.TARGETS, Content.SEGMENT_IDS),
-            ArraySpec("labels", Axis.TARGETS, Content.TOKEN_IDS, padding=IGNORED),
-        )
+        self.arrays = seq2seq_arrays(self._pad_id)
 
     @staticmethod
     def tokenizer_needs(settings: ObjectiveConfig, max_length: int) -> TokenizerNeeds:
@@ -68,8 +62,7 @@ class SpanCorruption:
         inputs, targets = map(Ragged, self.sizes(lengths))
         input_ids = self._insert_sentinels(examples.text[~is_noise], spans, kept_before_span, inputs)
         labels = self._insert_sentinels(examples.text[is_noise], spans, noise_before_span, targets)
-        decoder_input_ids = np.roll(labels, 1)
-        decoder_input_ids[targets.starts] = self._pad_id
+        decoder_input_ids = shift_right(labels, targets, self._pad_id)
         values = {"input_ids": input_ids, "decoder_input_ids": decoder_input_ids, "labels": labels}
         return EncodedExamples(inputs, targets, values)
 

@@ -42,6 +42,7 @@ class ArraySpec:
     content: Content
     padding: float = 0
     dtype: DTypeLike = np.int32
+    shape: tuple[int, ...] = ()  # of the value at one position, such as (classes,)
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,13 @@ class Task(Protocol):
         segment ids, that tells which example a target belongs to.
         """
 
+    def format_targets(self, values: np.ndarray) -> str:
+        """One example's labels or predictions, [targets], for a person to read."""
+
+
+class DenoisingTask(Task, Protocol):
+    """A pretraining task: it corrupts records of the token store, anew in each epoch. `labelled.py` has the others."""
+
     @property
     def separator(self) -> int | None:
         """The token between records that are concatenated."""
@@ -87,6 +95,3 @@ class Task(Protocol):
 
     def encode(self, examples: Examples) -> EncodedExamples:
         """An example's result may depend on its own tokens and key alone."""
-
-    def format_targets(self, values: np.ndarray) -> str:
-        """One example's labels or predictions, [targets], for a person to read."""

@@ -19,6 +19,7 @@ from mlm_tpu.cache import digest
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.tokenization import dropped_text, residues, sentencepiece_models, special_tokens, word_cache
 from mlm_tpu.tokenization.origin import Origin
+from mlm_tpu.tokenization.templates import read_template
 
 SPECIAL_TOKEN_KEYS = ("pad_token", "unk_token", "bos_token", "eos_token", "cls_token", "sep_token", "mask_token")
 # A model's own tokenizer class rebuilds the pipeline its way; this one runs tokenizer.json as it is.
@@ -175,6 +176,10 @@ class Tokenizer:
         """The text of these ids, special tokens included."""
         return self.backend.decode([int(token_id) for token_id in ids], skip_special_tokens=False)
 
+    def decode_text(self, ids: Iterable[Any]) -> str:
+        """The text of generated ids, without special tokens."""
+        return self.decode(token_id for token_id in ids if token_id not in self.special_ids).strip()
+
     def _encode_in_pieces(self, record: str, dtype: DTypeLike) -> NDArray[np.integer]:
         """[tokens]: the ids of one record, in bounded memory."""
         pieces = []
@@ -280,6 +285,10 @@ class Tokenizer:
                 is_start[token_id] = token.startswith(space_prefixes)
         return is_start
 
+    @property
+    def is_byte_level(self) -> bool:
+        return self._space_prefixes() == _BYTE_LEVEL_SPACES
+
     def _space_prefixes(self) -> tuple[str, ...]:
         """The characters with which a token spells the white space before it. Empty if the pipeline drops spaces."""
         steps = [self.definition["normalizer"], self.definition["pre_tokenizer"]]
@@ -306,13 +315,10 @@ class Tokenizer:
     @cached_property
     def template_ids(self) -> tuple[list[int], list[int]]:
         """The ids that the template puts before and after a text, such as those of [CLS] and [SEP]."""
-        # A probe of exactly one token. It is padded in case this vocabulary drops the letter.
-        probe = self.backend.encode("a", add_special_tokens=False)
-        probe.pad(1)
-        probe.truncate(1)
-        templated = self.backend.post_process(probe)
-        probe_index = templated.sequence_ids.index(0) if len(templated) > 1 else 0
-        return templated.ids[:probe_index], templated.ids[probe_index + 1 :]
+        pieces = read_template(self.backend, pair=False).pieces
+        text_index = [piece.text for piece in pieces].index(0)
+        ids = [piece.token_id for piece in pieces]
+        return ids[:text_index], ids[text_index + 1 :]
 
     @cached_property
     def sentinels(self) -> list[int]:
