@@ -1,9 +1,9 @@
 """The readers of Parquet, and of the Arrow files of a saved Hugging Face data set."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,12 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from mlm_tpu.errors import UserError, first_line
+from mlm_tpu.readers.class_labels import class_names
 from mlm_tpu.readers.columns import ColumnSelection, report_wrong_type, select_columns
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.input_file import InputFile
 from mlm_tpu.readers.records import RecordBatch, RecordStream, TokenIds
+from mlm_tpu.readers.table import Cell, PlacedCells, Table
 
 _SAMPLE_ROWS = 100
 _BATCH_ROWS = 1024
@@ -101,6 +103,59 @@ def read_arrow(file: InputFile, context: ReadContext) -> RecordStream:
             for start in range(0, len(batch), _BATCH_ROWS):
                 yield from _records(batch.slice(start, _BATCH_ROWS), rows_done + start + 1, columns, context)
             rows_done += len(batch)
+
+
+def parquet_table(file: InputFile, context: ReadContext) -> Table | None:
+    with _explaining_damage("Parquet", context):
+        parquet, size = _open_parquet(file)
+
+    def batches(names: list[str] | None) -> Iterator[pa.RecordBatch]:
+        rows_done = 0
+        for batch in parquet.iter_batches(_BATCH_ROWS if names else _SAMPLE_ROWS, columns=names, use_threads=False):
+            rows_done += len(batch)
+            context.position = size * rows_done // max(parquet.metadata.num_rows, 1)
+            yield batch.replace_schema_metadata(parquet.schema_arrow.metadata)
+
+    return _table(batches, "Parquet", context)
+
+
+def arrow_table(file: InputFile, context: ReadContext) -> Table | None:
+    def batches(_names: list[str] | None) -> Iterator[pa.RecordBatch]:
+        for batch in _arrow_batches(file):
+            context.position = file.stored_position()
+            for start in range(0, len(batch), _BATCH_ROWS):
+                yield batch.slice(start, _BATCH_ROWS)
+
+    return _table(batches, "Arrow", context)
+
+
+def _table(
+    batches: Callable[[list[str] | None], Iterator[pa.RecordBatch]], format_name: str, context: ReadContext
+) -> Table | None:
+    """`batches` reads the file from its start, with at least the columns that it is given, or with all."""
+    with _explaining_damage(format_name, context):
+        sample = next((batch[:_SAMPLE_ROWS] for batch in batches(None) if len(batch)), None)
+        if sample is None:
+            return None
+        sample_rows = list(zip(*map(_to_cells, sample.columns), strict=True))
+    context.add_note(format_name)
+    schema = sample.schema
+    names = schema.names
+    nested = [field for column in schema for field in _nested_fields(column.type, (column.name,))]
+
+    def read(columns: list[int]) -> Iterator[PlacedCells]:
+        fields = [_field_at(index, names, nested) for index in columns]
+        classes = [class_names(schema, field.path) for field in fields]
+        has_repeated_names = len(set(names)) < len(names)
+        rows_done = 0
+        with _explaining_damage(format_name, context):
+            for batch in batches(None if has_repeated_names else [field.name for field in fields]):
+                arrays = [field.take_from(batch) for field in fields]
+                for cells in zip(*map(_to_cells, arrays, classes), strict=True):
+                    rows_done += 1
+                    yield f"row {rows_done}", cells
+
+    return Table(names, sample_rows, read, nested_names=[field.name for field in nested])
 
 
 def _arrow_batches(file: InputFile) -> Iterator[pa.RecordBatch]:
@@ -208,6 +263,30 @@ def _token_id_records(
     else:
         for half in (slice(len(column) // 2), slice(len(column) // 2, None)):
             yield from _token_id_records(column[half], places[half], labels[half], context)
+
+
+def _to_cells(column: pa.Array, classes: dict[str, str] | None = None) -> Sequence[Cell | None]:
+    """As `_to_strings`, but with lists. NaN is empty, and `classes` gives numbers their names."""
+    if not isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return _to_scalar_cells(column, classes)
+    items = iter(_to_scalar_cells(column.flatten(), classes))
+    cells: list[Cell | None] = []
+    for length in pyarrow.compute.list_value_length(column).to_pylist():
+        if length is None:
+            cells.append("")
+            continue
+        texts = [item for item in islice(items, length) if item is not None]
+        cells.append(texts if len(texts) == length else None)
+    return cells
+
+
+def _to_scalar_cells(column: pa.Array, classes: dict[str, str] | None) -> list[str | None]:
+    cells = _to_strings(column)
+    if pa.types.is_floating(column.type):
+        return ["" if cell == "nan" else cell for cell in cells]
+    if classes and pa.types.is_integer(column.type):
+        return [classes.get(cell or "", cell) for cell in cells]
+    return cells
 
 
 def _to_strings(column: pa.Array) -> list[str | None]:

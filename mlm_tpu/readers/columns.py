@@ -107,9 +107,15 @@ def is_usual_name(name: str) -> bool:
     return normalize_name(name) in USUAL_COLUMN_NAMES
 
 
+def configured_columns(options: ReadingOptions) -> list[str | int]:
+    """The entries of data.column, and those of the keys that name the other columns of labelled data."""
+    pair = [] if options.pair is None else [options.pair]
+    return [*options.columns, *pair, *options.label_columns, *options.split_columns]
+
+
 def configured_names(options: ReadingOptions) -> list[str]:
-    """The entries of data.column that are names, not numbers."""
-    return [column for column in options.columns if isinstance(column, str)]
+    """The configured columns that are names, not numbers."""
+    return [column for column in configured_columns(options) if isinstance(column, str)]
 
 
 def select_columns(
@@ -130,9 +136,9 @@ def select_columns(
     all_names = [*names, *nested_names]
     text_columns = []
     for wanted in options.columns:
-        text_columns += _find_columns(names, nested_names, wanted, "data.column", context)
+        text_columns += find_columns(names, nested_names, wanted, "data.column", context)
     if not text_columns:
-        text_columns = [_detect_text_column(names, nested_names, sample, context, count_ids)]
+        text_columns = [detect_text_column(names, nested_names, sample, context, range(len(names)), count_ids)]
     labels = [repr(all_names[index].strip() or index) for index in text_columns]
     context.add_note(f"the column {' and '.join(labels)}")
     context.detected.names = all_names
@@ -142,15 +148,23 @@ def select_columns(
     if len(text_columns) == 1 and _may_name_token_ids(all_names[text_columns[0]], options):
         detect_token_ids(count_ids(text_columns[0]), context)
 
-    group_name = options.group_column
+    group_column, file_group = find_group(names, nested_names, metadata, context)
+    return ColumnSelection(text_columns, options.join, group_column, file_group)
+
+
+def find_group(
+    names: list[str], nested_names: Sequence[str], metadata: Mapping[str, object] | None, context: ReadContext
+) -> tuple[int | None, str | None]:
+    """What data.holdout_by names: a column, or else the value of a key of the file's metadata."""
+    group_name = context.options.group_column
     if group_name is None:
-        return ColumnSelection(text_columns, options.join)
+        return None, None
     for key, value in (metadata or {}).items():
         if name_matches(key, group_name):
-            return ColumnSelection(text_columns, options.join, file_group=str(value))
+            return None, str(value)
     wanted = int(group_name) if group_name.isdecimal() else group_name
-    group_columns = _find_columns(names, nested_names, wanted, "data.holdout_by", context)
-    return ColumnSelection(text_columns, options.join, group_column=group_columns[0])
+    group_columns = find_columns(names, nested_names, wanted, "data.holdout_by", context)
+    return group_columns[0], None
 
 
 def _may_name_token_ids(name: str, options: ReadingOptions) -> bool:
@@ -181,7 +195,7 @@ def report_wrong_type(place: Place, context: ReadContext) -> None:
         context.report_bad_record(place, "the value is not text", _not_text_remedy(context))
 
 
-def _find_columns(
+def find_columns(
     names: list[str], nested_names: Sequence[str], wanted: str | int, key: str, context: ReadContext
 ) -> list[int]:
     """The columns that the config key `key` asks for. Only a pattern may find several."""
@@ -214,16 +228,19 @@ def _matching_columns(names: Sequence[str], wanted: str | int) -> list[int]:
     return [index for index, name in enumerate(names) if name_matches(name, wanted)]
 
 
-def _detect_text_column(
+def detect_text_column(
     names: list[str],
     nested_names: Sequence[str],
     sample: SampleRows,
     context: ReadContext,
-    count_ids: Callable[[int], int],
+    among: Sequence[int],
+    count_ids: Callable[[int], int] = lambda index: 0,
 ) -> int:
     """The only column with a usual name, or else that of token ids, or else the only one with long cells."""
-    indices = range(len(names))
-    columns = [[row[index] for row in sample if index < len(row)] for index in indices]
+    columns = [[row[index] for row in sample if index < len(row)] for index in range(len(names))]
+    excluded = set(range(len(names))).difference(among)
+    for index in excluded:
+        columns[index] = []
     text_sizes = [_text_size(cells) for cells in columns]
     largest_size = max(text_sizes)
 
@@ -236,22 +253,22 @@ def _detect_text_column(
 
     def has_only_labels_beside(index: int) -> bool:
         """Whether the only text beside these numbers is shorter than they are, and the same in every row."""
-        is_constant = all(len(set(filter(None, columns[other]))) == 1 for other in indices if text_sizes[other])
+        is_constant = all(len(set(filter(None, columns[other]))) == 1 for other in among if text_sizes[other])
         return is_constant and 0 < largest_size < sum(map(len, filter(None, columns[index])))
 
-    candidates = [index for index in indices if is_usual_name(names[index])]
+    candidates = [index for index in among if is_usual_name(names[index])]
     # A usual name can mislead: "sequence" may be a running number.
     has_named_candidate = any(not holds_only_numbers(index) or has_only_labels_beside(index) for index in candidates)
     if not has_named_candidate and context.accepts_token_ids:
-        id_columns = [index for index in indices if normalize_name(names[index]) in _USUAL_TOKEN_ID_NAMES]
+        id_columns = [index for index in among if normalize_name(names[index]) in _USUAL_TOKEN_ID_NAMES]
         # A column with more characters than there are ids may be the text that they were made from.
         id_columns = [index for index in id_columns if count_ids(index) > largest_size]
         if len(id_columns) == 1:
             return id_columns[0]
     if not has_named_candidate and any(text_sizes):
-        candidates = [index for index in indices if may_have_long_cells(index)]
+        candidates = [index for index in among if may_have_long_cells(index)]
     if not candidates:
-        candidates = list(indices)
+        candidates = list(among)
     has_no_text = not any(text_sizes) and not any(None in cells for cells in columns)
     if len(candidates) > 1 and has_no_text:
         raise UserError(

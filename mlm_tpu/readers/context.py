@@ -45,6 +45,7 @@ class Detected:
     sample: Sequence[Sequence[str | None]] = ()  # its first rows, without nested fields
     text_columns: list[int] = field(default_factory=list)
     first_row_line: int | None = None  # where the first row of a CSV file ends, if no header was found
+    header_line: int | None = None  # where its header ends, if one was
     has_token_ids: bool = False  # in place of text
 
 
@@ -60,6 +61,12 @@ class ReadContext:
     accepts_token_ids: bool = False  # Otherwise a list of integers is a bad record, as any list is.
     first_byte: int = 0  # of the piece that is being read. Its lines are numbered from there.
     position: int = 0  # how many of the file's bytes, as it is stored, lie behind the reader
+
+    def start_file(self, file: Location) -> None:
+        self.file = file
+        self.detected = Detected()
+        self.first_byte = 0
+        self.position = 0
 
     def where(self, place: Place) -> str:
         """The current file and a place in it, for a message."""

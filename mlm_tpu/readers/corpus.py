@@ -2,17 +2,18 @@
 
 import hashlib
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers import context as limits
-from mlm_tpu.readers.context import Detected, RawRecord, ReadContext
+from mlm_tpu.readers.context import RawRecord, ReadContext
 from mlm_tpu.readers.demo import demo_file, read_demo
 from mlm_tpu.readers.formats import read_records
 from mlm_tpu.readers.hooks import Hook
-from mlm_tpu.readers.input_file import open_input
+from mlm_tpu.readers.input_file import InputFile, open_input
 from mlm_tpu.readers.records import RecordBatch, RecordStream, TokenIds
 from mlm_tpu.readers.snapshots import require_all_unchanged, take_snapshots
 from mlm_tpu.storage import Location
@@ -79,18 +80,22 @@ class Corpus:
     def read_file(
         self, path: Location, context: ReadContext, piece: range | None = None
     ) -> Generator[RawRecord | RecordBatch, None, None]:
-        """What its reader yields for a file, or for a piece of it. At the end, it is an error if it has changed."""
-        context.file = path
-        context.detected = Detected()
-        context.first_byte = 0
-        context.position = 0
+        """What its reader yields for a file, or for a piece of it."""
         if path == demo_file():
+            context.start_file(path)
             yield from read_demo()
             return
+        with self.open_file(path, context, piece) as file:
+            yield from _within_size_limit(read_records(path, file, context), context)
+
+    @contextmanager
+    def open_file(self, path: Location, context: ReadContext, piece: range | None = None) -> Iterator[InputFile]:
+        """One of the files. At the end of the block, it is an error if it has changed."""
+        context.start_file(path)
         snapshot = self.snapshots[path]
         try:
             with open_input(path, context, piece) as file:
-                yield from _within_size_limit(read_records(path, file, context), context)
+                yield file
         except (UserError, OSError):
             snapshot.require_unchanged()  # A file that is being written looks damaged.
             raise

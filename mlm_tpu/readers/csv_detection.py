@@ -9,7 +9,7 @@ from itertools import islice
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers import context as limits
-from mlm_tpu.readers.columns import configured_names, is_usual_name
+from mlm_tpu.readers.columns import configured_columns, configured_names, is_usual_name
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.csv_header import (
     MIN_REGULAR_SHARE,
@@ -26,6 +26,7 @@ _SAMPLE_CHARACTERS = 1 << 26
 _SAMPLE_CELLS = 1 << 21
 _DELIMITERS = ",\t;|"
 _PROSE_PUNCTUATION = ",;"
+_QUOTED_CELL = re.compile(r'"(?:""|\\"(?!$)|[^"])*+"')
 _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=(.)"?\s*')
 
 
@@ -69,6 +70,17 @@ def _looks_like_table(rows: list[list[str]]) -> bool:
     if any(len(cells) != len(rows[0]) for cells in complete_rows):
         return False
     return all(cells[0] and not cells[1].startswith(" ") for cells in complete_rows)
+
+
+def is_unquoted_tsv(lines: list[str]) -> bool:
+    """Whether each line is a row of cells between tabs, and most quotes stand where quoting would put none."""
+    rows = [line.rstrip("\r\n").split("\t") for line in lines if line.strip()]
+    widths = {len(cells) for cells in rows}
+    if len(widths) != 1 or widths == {1}:
+        return False
+    with_quotes = [cell.strip() for cells in rows for cell in cells if '"' in cell]
+    quoted = sum(1 for cell in with_quotes if _QUOTED_CELL.fullmatch(cell))
+    return 2 * quoted < len(with_quotes)
 
 
 def sample_lines(lines: Iterable[str]) -> list[str]:
@@ -141,8 +153,10 @@ def _choose_layout(
 
 
 def _row_with_numeric_name(layout: CsvLayout, options: ReadingOptions) -> int | None:
-    """The index of the table's first row, if it has a number from data.column that is past the last column."""
-    names = {str(column) for column in options.columns if isinstance(column, int) and column >= layout.width}
+    """The index of the table's first row, if it has a configured number that is past the last column."""
+    names = {
+        str(column) for column in configured_columns(options) if isinstance(column, int) and column >= layout.width
+    }
     for index, row in enumerate(layout.rows):
         if row.width == layout.width:
             has_name = any(cell.strip() in names for cell in row.cells)
@@ -153,7 +167,7 @@ def _row_with_numeric_name(layout: CsvLayout, options: ReadingOptions) -> int | 
 def _choose_delimiter(candidates: RowsByDelimiter, skipped_lines: int, options: ReadingOptions) -> tuple[str, int]:
     """The first delimiter that gives the rows one width, and that width. Failing that, the table has one column."""
     # Column 0 does not count, since a single column has it too.
-    expects_several_columns = bool(options.delimiter) or any(options.columns)
+    expects_several_columns = bool(options.delimiter) or any(configured_columns(options))
     for delimiter, rows in candidates.items():
         body = [row for row in rows if row.last_line > skipped_lines]
         width = commonest_width(body)
@@ -178,7 +192,7 @@ def _last_skipped_row(rows: list[CsvRow], width: int, skipped_lines: int) -> int
 
 def _refuse_possible_prose(lines: list[str], delimiter: str, context: ReadContext) -> None:
     """Refuse a table without a header whose delimiter may as well be punctuation."""
-    is_configured_as_table = context.options.delimiter or context.options.columns
+    is_configured_as_table = context.options.delimiter or configured_columns(context.options)
     if is_configured_as_table or delimiter not in _PROSE_PUNCTUATION:
         return
     is_always_followed_by_space = not re.search(rf"{re.escape(delimiter)}\S", "".join(lines))

@@ -3,15 +3,17 @@
 import csv
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
 from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.columns import ColumnSelection, select_columns
 from mlm_tpu.readers.context import MAX_RECORD_CHARACTERS, ReadContext
-from mlm_tpu.readers.csv_detection import detect_layout, sample_lines
+from mlm_tpu.readers.csv_detection import detect_layout, is_unquoted_tsv, sample_lines
 from mlm_tpu.readers.csv_layout import CsvLayout, has_too_many_cells
 from mlm_tpu.readers.input_file import NOT_TEXT, InputFile, LineBlock, NumberedLine
 from mlm_tpu.readers.records import RecordBatch, RecordStream
+from mlm_tpu.readers.table import PlacedCells, Table
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
 
@@ -19,14 +21,11 @@ _NumberedCells = tuple[int, list[str]]  # a row, and the number of its first lin
 
 
 def read_csv(file: InputFile, context: ReadContext, default_delimiter: str = ",") -> RecordStream:
-    first_lines = sample_lines(line for block in _blocks(file) for line in block.split())
-    layout = detect_layout(first_lines, default_delimiter, context)
+    layout = detect_layout(_first_lines(file), default_delimiter, context)
     sample = layout.sample()
     if not sample:
         return
-    context.add_note(_describe(layout))
-    if not layout.skipped_lines():
-        context.detected.first_row_line = layout.rows[0].last_line
+    _note_layout(layout, context)
     names = layout.column_names()
     selection = select_columns(names, sample, context, layout.metadata())
     used_columns = selection.used_columns
@@ -39,16 +38,55 @@ def read_csv(file: InputFile, context: ReadContext, default_delimiter: str = ","
             yield batch
             continue
         lines.start_at(block)
-        for number, cells in _parse_body(lines, layout, context):
-            is_repeated_header = layout.width > 1 and cells == names  # as in files joined with `cat`
-            if any(NOT_TEXT in cells[index] for index in used_columns):
-                file.report_undecodable(number)
-            elif not is_repeated_header:
-                yield from selection.records(cells, number)
+        for number, cells in _usable_rows(_parse_body(lines, layout, context), layout, used_columns, file):
+            yield from selection.records(cells, number)
 
 
 def read_tsv(file: InputFile, context: ReadContext) -> RecordStream:
     return read_csv(file, context, default_delimiter="\t")
+
+
+def csv_table(file: InputFile, context: ReadContext, default_delimiter: str = ",") -> Table | None:
+    first_lines = _first_lines(file)
+    if context.options.delimiter in (None, "\t") and is_unquoted_tsv(first_lines):
+        # As in GLUE. Such quotes would join the rows that detection goes by.
+        without_quotes = [line.replace('"', "'") for line in first_lines]
+        layout = replace(detect_layout(without_quotes, "\t", context), has_quoting=False)
+    else:
+        layout = detect_layout(first_lines, default_delimiter, context)
+    if not layout.sample():
+        return None
+    _note_layout(layout, context)
+
+    def read(columns: list[int]) -> Iterator[PlacedCells]:
+        blocks = _blocks(file)
+        lines = _RewindableLines(blocks, layout, context)
+        for block in blocks:
+            lines.start_at(block)
+            for number, cells in _usable_rows(_parse_body(lines, layout, context), layout, columns, file):
+                yield number, [cells[index] for index in columns]
+
+    return Table(layout.column_names(), layout.sample(), read, metadata=layout.metadata(), spells_lists=True)
+
+
+def tsv_table(file: InputFile, context: ReadContext) -> Table | None:
+    return csv_table(file, context, default_delimiter="\t")
+
+
+def _first_lines(file: InputFile) -> list[str]:
+    return sample_lines(line for block in _blocks(file) for line in block.split())
+
+
+def _usable_rows(
+    rows: Iterator[_NumberedCells], layout: CsvLayout, used_columns: list[int], file: InputFile
+) -> Iterator[_NumberedCells]:
+    names = layout.column_names()
+    for number, cells in rows:
+        is_repeated_header = layout.width > 1 and cells == names  # as in files joined with `cat`
+        if any(NOT_TEXT in cells[index] for index in used_columns):
+            file.report_undecodable(number)
+        elif not is_repeated_header:
+            yield number, cells
 
 
 def _blocks(file: InputFile) -> Iterator[LineBlock]:
@@ -57,7 +95,8 @@ def _blocks(file: InputFile) -> Iterator[LineBlock]:
 
 
 def _reader(lines: Iterable[str], layout: CsvLayout) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
+    quoting = csv.QUOTE_MINIMAL if layout.has_quoting else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=layout.delimiter, quoting=quoting, skipinitialspace=True, strict=True)
 
 
 def _plain_rows(block: LineBlock, layout: CsvLayout, selection: ColumnSelection) -> RecordBatch | None:
@@ -78,10 +117,14 @@ def _plain_rows(block: LineBlock, layout: CsvLayout, selection: ColumnSelection)
     return selection.batch(cells, range(block.number, block.number + len(rows)))
 
 
-def _describe(layout: CsvLayout) -> str:
+def _note_layout(layout: CsvLayout, context: ReadContext) -> None:
     skipped_lines = layout.skipped_lines()
+    if not skipped_lines:
+        context.detected.first_row_line = layout.rows[0].last_line
+    if layout.header_index is not None:
+        context.detected.header_line = skipped_lines
     header = f"{skipped_lines} line(s) of header" if skipped_lines else "no header"
-    return f"a table of {layout.width} column(s), with {header} and the delimiter {layout.delimiter!r}"
+    context.add_note(f"a table of {layout.width} column(s), with {header} and the delimiter {layout.delimiter!r}")
 
 
 class _RewindableLines:

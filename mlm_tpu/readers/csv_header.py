@@ -32,7 +32,7 @@ class _HeaderRank(NamedTuple):
 
 
 def find_header_by_name(candidates: RowsByDelimiter, configured: list[str], skipped_lines: int) -> CsvLayout | None:
-    """The layout whose header has a name from data.column, or a usual name."""
+    """The layout whose header has a configured name, or a usual name."""
     best_layout = None
     best_rank = None
     for delimiter, rows in candidates.items():

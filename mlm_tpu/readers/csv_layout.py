@@ -39,6 +39,7 @@ class CsvLayout:
     header_index: int | None  # into `rows`
     width: int
     min_skipped_lines: int = 0
+    has_quoting: bool = True  # Otherwise a quote is a character like any other.
 
     def column_names(self) -> list[str]:
         if self.header_index is None:

@@ -6,7 +6,9 @@ from pathlib import PurePath
 
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
+from mlm_tpu.readers import conll
 from mlm_tpu.readers.arrow import read_arrow, read_parquet
+from mlm_tpu.readers.columns import configured_columns
 from mlm_tpu.readers.context import Detected, ReadContext
 from mlm_tpu.readers.csv_detection import looks_like_csv
 from mlm_tpu.readers.csv_files import read_csv, read_tsv
@@ -26,6 +28,7 @@ _READERS: dict[str, Callable[[InputFile, ReadContext], RecordStream]] = {
     "parquet": read_parquet,
     "arrow": read_arrow,
     "fasta": read_fasta,
+    "conll": conll.read_conll,
 }
 # A corpus's fingerprint includes the format that each file's extension names, so a change here orphans caches.
 _EXTENSIONS = {
@@ -59,13 +62,16 @@ _JSON_START = re.compile(
 
 def format_from_extension(path: Location | PurePath) -> str | None:
     """The format that a file's last extension names, not counting those of compression."""
-    suffixes = [suffix.lower() for suffix in path.suffixes if suffix.lower() not in COMPRESSION_SUFFIXES]
-    if not suffixes:
-        return None
+    extension = _extension(path)
     for format_name, extensions in _EXTENSIONS.items():
-        if suffixes[-1] in extensions:
+        if extension in extensions:
             return format_name
     return None
+
+
+def _extension(path: Location | PurePath) -> str:
+    suffixes = [suffix.lower() for suffix in path.suffixes if suffix.lower() not in COMPRESSION_SUFFIXES]
+    return suffixes[-1] if suffixes else ""
 
 
 def read_records(path: Location, file: InputFile, context: ReadContext) -> RecordStream:
@@ -74,11 +80,11 @@ def read_records(path: Location, file: InputFile, context: ReadContext) -> Recor
     format_name = detect_format(path, file, options)
     context.detected = Detected(format_name, file.head_text)
     has_columns = format_name not in ("text", "fasta")
+    if options.group_column and (not has_columns or format_name == "conll"):
+        raise UserError(
+            f"{path} has no columns, but data.holdout_by names one.\nSet data.holdout_by=file, or remove it."
+        )
     if not has_columns:
-        if options.group_column:
-            raise UserError(
-                f"{path} has no columns, but data.holdout_by names one.\nSet data.holdout_by=file, or remove it."
-            )
         context.add_note(_describe_columnless(format_name, options))
     return _READERS[format_name](file, context)
 
@@ -113,6 +119,19 @@ def detect_format(path: Location, file: InputFile, options: ReadingOptions) -> s
     return named_format
 
 
+def detect_row_format(path: Location, file: InputFile, options: ReadingOptions) -> str:
+    """As `detect_format`, but it knows CoNLL too. Pretraining must go on reading such a file as stored runs did."""
+    format_name = detect_format(path, file, options)
+    if options.format or options.unit or format_name in ("parquet", "arrow"):
+        return format_name
+    if _extension(path) in conll.EXTENSIONS:
+        return "conll"
+    may_be_conll = format_from_extension(path) in (None, "text", "tsv") and format_name not in ("json", "jsonl")
+    if may_be_conll and options.delimiter in (None, "\t", " ") and conll.looks_like_conll(file.head_text):
+        return "conll"
+    return format_name
+
+
 def _match_magic(head: bytes, name_by_magic: dict[bytes, str]) -> str | None:
     for pattern, name in name_by_magic.items():
         if re.match(pattern, head):
@@ -128,12 +147,13 @@ def _format_from_content(head: str, options: ReadingOptions, *, is_named_as_text
         return "fasta"
     if options.delimiter:
         return "csv"
-    if is_named_as_text and not options.columns:
+    has_columns = bool(configured_columns(options))
+    if is_named_as_text and not has_columns:
         return "text"
     if _JSON_START.match(head):
         return "jsonl" if looks_like_json_lines(head) else "json"
     if looks_like_csv(head):
         return "csv"
-    if options.columns and not is_named_as_text:
+    if has_columns and not is_named_as_text:
         return "csv"
     return "text"

@@ -18,7 +18,7 @@ from mlm_tpu.readers.columns import (
     MAX_LISTED_NAMES,
     TOKEN_ID_COLUMN,
     USUAL_COLUMN_NAMES,
-    configured_names,
+    configured_columns,
     detect_token_ids,
     name_matches,
     report_wrong_type,
@@ -26,6 +26,7 @@ from mlm_tpu.readers.columns import (
 )
 from mlm_tpu.readers.context import Place, RawRecord, ReadContext
 from mlm_tpu.readers.input_file import InputFile
+from mlm_tpu.readers.table import Cell, PlacedCells, Table
 
 _SAMPLE_ITEMS = 100
 _SAMPLE_CHARACTERS = 1 << 26
@@ -87,7 +88,22 @@ def read_json_lines(file: InputFile, context: ReadContext) -> Iterator[RawRecord
 
 
 def read_json(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
-    """Read a list, an object that holds a list, or objects one after another."""
+    items = _parse_document(file, context)
+    first_items = _take_sample(items)
+    return _records(chain(first_items, items), first_items, context)
+
+
+def json_lines_table(file: InputFile, context: ReadContext) -> Table | None:
+    context.add_note("JSON")
+    return _table(_parse_lines(file, context), context)
+
+
+def json_table(file: InputFile, context: ReadContext) -> Table | None:
+    return _table(_parse_document(file, context), context)
+
+
+def _parse_document(file: InputFile, context: ReadContext) -> _Items:
+    """The items of a list or of an object that holds a list, or objects one after another."""
     head = file.head_text.strip()
     if not head:
         return
@@ -103,9 +119,8 @@ def read_json(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
             prefix = _prefix_of_items(key)
             record_depth = 2
         values = ijson.items(_Utf8Reader(file, record_depth, context), prefix, multiple_values=True)
-        items = ((f"item {number}", value) for number, value in enumerate(values, 1))
-        first_items = _take_sample(items)
-        yield from _records(chain(first_items, items), first_items, context)
+        for number, value in enumerate(values, 1):
+            yield f"item {number}", value
     except InvalidOperation:
         raise UserError(f"{context.file} has a number whose exponent is out of range.\nPut it in quotes.") from None
     except (ijson.JSONError, UnicodeDecodeError) as error:
@@ -224,7 +239,7 @@ def _summarize_only_object(file: InputFile, context: ReadContext) -> _ObjectSumm
 def _choose_records_key(summary: _ObjectSummary, context: ReadContext) -> str:
     """The key that data.column names, or one with a usual name, or the list that holds most of the text."""
     keys = list(summary.kinds)
-    configured = configured_names(context.options)
+    configured = [column for column in context.options.columns if isinstance(column, str)]
     wanted_names = configured or USUAL_COLUMN_NAMES
     named_keys = [key for key in keys if any(name_matches(key, name) for name in wanted_names)]
     largest = summary.largest_key()
@@ -299,10 +314,55 @@ def _value_at(value: Any, path: _Path) -> Any:
     return value
 
 
-def _records_of_objects(items: _Items, sample: list[dict[str, Any]], context: ReadContext) -> Iterator[RawRecord]:
+def _keys(sample: list[dict[str, Any]], context: ReadContext) -> list[str]:
     names = list(dict.fromkeys(chain.from_iterable(sample)))
     if len(sample) > 1:
         context.check_limit(len(names), limits.MAX_COLUMNS, "columns", "its first objects")
+    return names
+
+
+def _table(items: _Items, context: ReadContext) -> Table | None:
+    first_items = _take_sample(items)
+    if not first_items:
+        return None
+    items = chain(first_items, items)
+    sample = [value for _, value in first_items if isinstance(value, dict)]
+    if not any(sample):
+        return _table_of_values(items, first_items, context)
+    names = _keys(sample, context)
+    nested = _nested_paths(sample)
+    paths = [(name,) for name in names] + nested
+
+    def read(columns: list[int]) -> Iterator[PlacedCells]:
+        for place, item in items:
+            values = [_value_at(item, paths[index]) for index in columns]
+            if not isinstance(item, dict):
+                context.report_bad_record(place, "this is not an object, as the other records are")
+            elif _MISSING in values:
+                path = paths[columns[values.index(_MISSING)]]
+                context.report_bad_record(place, f"the key {'.'.join(path)!r} is missing")
+            else:
+                yield place, list(map(_to_cell_or_list, values))
+
+    sample_rows = [[_to_cell_or_list(value.get(name)) for name in names] for value in sample]
+    return Table(names, sample_rows, read, nested_names=[".".join(path) for path in nested])
+
+
+def _table_of_values(items: _Items, first_items: list[tuple[Place, Any]], context: ReadContext) -> Table:
+    """Strings or lists, as a table of one column."""
+    options = context.options
+    if len(configured_columns(options)) > len(options.columns):
+        raise UserError(
+            f"The records of {context.file} are not objects, so they have no keys for a label, a pair or a split.\n"
+            'Save one object for each row, such as {"text": ..., "label": ...}. In pandas, use orient="records".'
+        )
+    name = str(options.columns[0]) if options.columns else ""
+    sample = [[_to_cell_or_list(value)] for _, value in first_items]
+    return Table([name], sample, lambda columns: ((place, [_to_cell_or_list(value)]) for place, value in items))
+
+
+def _records_of_objects(items: _Items, sample: list[dict[str, Any]], context: ReadContext) -> Iterator[RawRecord]:
+    names = _keys(sample, context)
     sample_rows = [[_to_cell(value.get(name)) for name in names] for value in sample]
     nested = _nested_paths(sample)
     paths = [(name,) for name in names] + nested
@@ -364,6 +424,13 @@ def _to_cell(value: Any) -> str | None:
     if isinstance(value, bool | int | Decimal):
         return str(value).lower()  # JSON's spelling of True and of 1E+5
     return None
+
+
+def _to_cell_or_list(value: Any) -> Cell | None:
+    if not isinstance(value, list):
+        return _to_cell(value)
+    items = [item for item in map(_to_cell, value) if item is not None]
+    return items if len(items) == len(value) else None
 
 
 def _to_token_ids(value: Any) -> str | None:
