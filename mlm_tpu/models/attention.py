@@ -22,7 +22,7 @@ class AttentionMask:
     key_segment_ids: jax.Array  # [rows, keys]
     window: int | None = None  # the largest distance, to either side
     causal: bool = False
-    bias: jax.Array | None = None  # [heads, queries, keys], added to the scores
+    bias: jax.Array | None = None  # [heads, queries, keys], or one for each row: added to the scores
 
     def allowed(self) -> jax.Array:
         """[rows, queries, keys]."""
@@ -79,14 +79,28 @@ class Attention(nnx.Module):
         self, x: jax.Array, memory: jax.Array, mask: AttentionMask, dropout: Dropout, rotary: Rotary | None = None
     ) -> jax.Array:
         """x [rows, queries, width] attends to memory [rows, keys, width]."""
-        query = self._split_heads(self.query(x))
-        key = self._split_heads(self.key(memory))
-        value = self._split_heads(self.value(memory))
+        query = self.queries(x)
+        key, value = self.keys_and_values(memory)
         if rotary:
             query = rotary(query)
             key = rotary(key)
+        return self.combine(query, key, value, mask, dropout)
+
+    def queries(self, x: jax.Array) -> jax.Array:
+        """[rows, queries, width] -> [rows, heads, queries, head_dim]."""
+        return self._split_heads(self.query(x))
+
+    def keys_and_values(self, memory: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """[rows, keys, width] -> twice [rows, heads, keys, head_dim]."""
+        return self._split_heads(self.key(memory)), self._split_heads(self.value(memory))
+
+    def combine(
+        self, query: jax.Array, key: jax.Array, value: jax.Array, mask: AttentionMask, dropout: Dropout
+    ) -> jax.Array:
+        """Attention and the output projection, [rows, queries, width]."""
         attended = attend(query * self.scale, key, value, mask, dropout, self.splash)
-        merged_heads = attended.swapaxes(1, 2).reshape(*x.shape[:2], -1)
+        rows, _, queries, _ = attended.shape
+        merged_heads = attended.swapaxes(1, 2).reshape(rows, queries, -1)
         return dropout(self.output(merged_heads))
 
     def _split_heads(self, x: jax.Array) -> jax.Array:

@@ -40,14 +40,22 @@ class RelativeBias(nnx.Module):
 
     def __call__(self, length: int) -> jax.Array:
         """[heads, length, length]."""
-        offsets = np.arange(1 - length, length + 1)
-        buckets = relative_position_buckets(offsets, self.bias.shape[0], self.max_distance, self.causal)
-        by_offset = self.bias[...][buckets].T  # [heads, 2 * length]
+        by_offset = self._by_offset(length)
         # Each row is the one above, moved by one. Reading copies of it at a shorter stride makes that without a
         # gather, whose gradient would be a scatter of length x length values.
         stride = 2 * length - 1
         skewed = jnp.tile(by_offset, length)[:, : length * stride].reshape(-1, length, stride)
         return skewed[:, :, length - 1 :]
+
+    def at(self, position: jax.Array, length: int) -> jax.Array:
+        """[heads, length], for the one query at `position`."""
+        return jax.lax.dynamic_slice_in_dim(self._by_offset(length), length - 1 - position, length, axis=1)
+
+    def _by_offset(self, length: int) -> jax.Array:
+        """[heads, 2 * length], from the key `length - 1` before its query onwards."""
+        offsets = np.arange(1 - length, length + 1)
+        buckets = relative_position_buckets(offsets, self.bias.shape[0], self.max_distance, self.causal)
+        return self.bias[...][buckets].T
 
 
 def relative_position_buckets(offsets: np.ndarray, buckets: int, max_distance: int, causal: bool) -> np.ndarray:

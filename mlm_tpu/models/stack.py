@@ -115,7 +115,7 @@ class Stack(nnx.Module):
             if compute.scan and layout.repeats > 1:
                 x, _ = jax.lax.scan(scan_body, x, (group, first_layers))
             else:
-                for blocks, first_layer in zip(_unstack(group), first_layers, strict=True):
+                for blocks, first_layer in zip(unstack(group), first_layers, strict=True):
                     x = run_blocks(blocks, x, first_layer, in_scan=False)
         return run_blocks(suffix, x, layout.suffix_start, in_scan=False)
 
@@ -132,7 +132,7 @@ class Stack(nnx.Module):
         return layout, self.prefix[: layout.prefix], group, rest[: depth - layout.suffix_start]
 
 
-def _unstack(group: nnx.List) -> list[nnx.List]:
+def unstack(group: nnx.List) -> list[nnx.List]:
     """The group's blocks for each repeat."""
     leaves, structure = jax.tree.flatten(group)
     leaves_by_repeat = zip(*map(jnp.unstack, leaves), strict=True)
