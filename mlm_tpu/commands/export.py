@@ -12,7 +12,7 @@ from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.tokenization.tokenizer import Tokenizer
-from mlm_tpu.tracking.jsonl import loss_at, read_metrics
+from mlm_tpu.tracking.jsonl import read_metrics
 from mlm_tpu.training.checkpoints import Checkpoints
 
 
@@ -35,8 +35,15 @@ def export_step(folder: RunFolder, manifest: Manifest, step: int, target: storag
     with console.progress_bar(f"Exporting step {step:,}"):
         weights = Checkpoints(folder.checkpoints).weights_on_host(step, Network(manifest.spec).shapes)
         tokenizer = Tokenizer.open(folder.tokenizer)
-        validation_loss = loss_at(read_metrics(folder.metrics), step, "validation")
-        write_model(target, _spec_with_hf_config(manifest), weights, tokenizer, manifest.config, step, validation_loss)
+        scores = _validation_scores(folder, step)
+        write_model(target, _spec_with_hf_config(manifest), weights, tokenizer, manifest.config, step, scores)
+
+
+def _validation_scores(folder: RunFolder, step: int) -> dict[str, float | None]:
+    for line in read_metrics(folder.metrics):
+        if line["step"] == step and line["split"] == "validation":
+            return {name: value for name, value in line.items() if name not in ("step", "split")}
+    return {}
 
 
 def _spec_with_hf_config(manifest: Manifest) -> ModelSpec:

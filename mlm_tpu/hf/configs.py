@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, get_args
 from mlm_tpu.architectures import ARCHITECTURES, Arch
 from mlm_tpu.config.schema import ModelConfig
 from mlm_tpu.errors import UserError
-from mlm_tpu.models.spec import Activation, ModelSpec
+from mlm_tpu.hf.head_configs import CLASS_SUFFIXES, HEAD_KEYS, head_keys
+from mlm_tpu.models.spec import Activation, HeadSpec, ModelSpec
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 HfConfig = dict[str, Any]
@@ -13,18 +14,18 @@ HfConfig = dict[str, Any]
 
 class ModelType(NamedTuple):
     arch: Arch
-    pretraining_class: str
+    class_prefix: str  # as in BertForMaskedLM
 
 
 MODEL_TYPES = {
-    "bert": ModelType("bert", "BertForMaskedLM"),
-    "roberta": ModelType("roberta", "RobertaForMaskedLM"),
-    "xlm-roberta": ModelType("roberta", "XLMRobertaForMaskedLM"),
-    "modernbert": ModelType("modernbert", "ModernBertForMaskedLM"),
-    "megatron-bert": ModelType("megatron-bert", "MegatronBertForMaskedLM"),
-    "esm": ModelType("esm", "EsmForMaskedLM"),
-    "t5": ModelType("t5", "T5ForConditionalGeneration"),
-    "mt5": ModelType("t5", "MT5ForConditionalGeneration"),
+    "bert": ModelType("bert", "Bert"),
+    "roberta": ModelType("roberta", "Roberta"),
+    "xlm-roberta": ModelType("roberta", "XLMRoberta"),
+    "modernbert": ModelType("modernbert", "ModernBert"),
+    "megatron-bert": ModelType("megatron-bert", "MegatronBert"),
+    "esm": ModelType("esm", "Esm"),
+    "t5": ModelType("t5", "T5"),
+    "mt5": ModelType("t5", "MT5"),
 }
 
 
@@ -114,9 +115,10 @@ _UNKEPT = {
 
 def to_hf_config(spec: ModelSpec, tokenizer: Tokenizer, settings: ModelConfig) -> HfConfig:
     """The content of config.json, in the spelling that both Transformers 4 and 5 read."""
+    assert spec.task, "a bare backbone is never exported"
     table = _TABLES[spec.arch]
     ours = {
-        "architectures": [MODEL_TYPES[spec.model_type].pretraining_class],
+        "architectures": [MODEL_TYPES[spec.model_type].class_prefix + CLASS_SUFFIXES[spec.task]],
         "model_type": spec.model_type,
         "vocab_size": spec.vocab_size,
         "pad_token_id": spec.pad_id,
@@ -130,7 +132,11 @@ def to_hf_config(spec: ModelSpec, tokenizer: Tokenizer, settings: ModelConfig) -
     }
     # No weight depends on these ids, so a loaded model's stay.
     theirs = {key: spec.hf_config[key] for key in ("bos_token_id", "eos_token_id") if key in spec.hf_config}
-    return spec.hf_config | ours | (theirs if spec.arch != "t5" else {})
+    loaded = {key: value for key, value in spec.hf_config.items() if key not in HEAD_KEYS}
+    if isinstance(spec.head, HeadSpec):
+        loaded.pop("task_specific_params", None)  # With them, a pipeline would put another task's prefix first.
+        ours |= head_keys(spec.head) | _classifier_keys(spec, settings)
+    return loaded | ours | (theirs if spec.arch != "t5" else {})
 
 
 def kept_fields(config_json: HfConfig) -> HfConfig:
@@ -202,6 +208,15 @@ def _encoder_keys(spec: ModelSpec, tokenizer: Tokenizer) -> HfConfig:
     return keys
 
 
+def _classifier_keys(spec: ModelSpec, settings: ModelConfig) -> HfConfig:
+    keys: HfConfig = {}
+    if spec.arch in ("bert", "roberta", "modernbert"):
+        keys["classifier_dropout"] = settings.dropout
+    if spec.arch == "modernbert":
+        keys["classifier_pooling"] = spec.pooling
+    return keys
+
+
 def _esm_fields(config: HfConfig) -> dict[str, Any]:
     default_theta = ARCHITECTURES["esm"].rope_theta
     theta = config.get("rope_theta") or config.get("rope_parameters", {}).get("rope_theta", default_theta)
@@ -223,6 +238,7 @@ def _modernbert_fields(config: HfConfig) -> dict[str, Any]:
     _require(global_rope["rope_type"] == local_rope["rope_type"] == "default", "scaled rotary positions")
     return {
         "gated": True,
+        "pooling": config["classifier_pooling"],
         "global_every": global_every,
         "global_rope_theta": global_rope["rope_theta"],
         "local_rope_theta": local_rope["rope_theta"],

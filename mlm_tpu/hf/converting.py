@@ -1,6 +1,6 @@
 """Converting weights between our layout and Transformers', by the tables of `weight_names.py`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,9 @@ from mlm_tpu.models.stack import LayerLocation, decoder_layout, encoder_layout
 
 # Flax's names for a module's weights: PyTorch's. The first is for a table entry that names a weight itself.
 _WEIGHT_SUFFIXES = {"": "", ".kernel": ".weight", ".embedding": ".weight", ".scale": ".weight", ".bias": ".bias"}
+
+
+ReadTensor = Callable[[str, tuple[int, ...]], np.ndarray]  # from their name and the shape that we expect
 
 
 class _Part(NamedTuple):
@@ -30,10 +33,11 @@ def to_hf(network: Network, weights: Weights) -> dict[str, np.ndarray]:
     return tensors | _extra_tensors(network.spec, tensors)
 
 
-def from_hf(network: Network, read_tensor: Callable[[str, tuple[int, ...]], np.ndarray]) -> Weights:
-    """`read_tensor(name, shape)` gives one of their tensors. Only the vocabulary's padding rows stay zero."""
-    weights = {name: np.zeros(shape.shape, np.float32) for name, shape in network.shapes.items()}
-    for tensor_name, parts in _parts_by_tensor(network).items():
+def from_hf(network: Network, read_tensor: ReadTensor, leave_out: Collection[str] = ()) -> Weights:
+    """All the weights but those in `leave_out`. Only the vocabulary's padding rows stay zero."""
+    shapes = {name: shape.shape for name, shape in network.shapes.items() if name not in leave_out}
+    weights = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    for tensor_name, parts in _parts_to_read(network, leave_out).items():
         views = [_view(network, weights, part) for part in parts]
         fused = read_tensor(tensor_name, _fused_shape(views))
         for view, values in zip(views, np.split(fused, len(views)), strict=True):
@@ -41,11 +45,16 @@ def from_hf(network: Network, read_tensor: Callable[[str, tuple[int, ...]], np.n
     return weights
 
 
-def require_importable(network: Network, read_tensor: Callable[[str, tuple[int, ...]], np.ndarray]) -> None:
+def require_importable(network: Network, read_tensor: ReadTensor, leave_out: Collection[str] = ()) -> None:
     """Refuse what `from_hf` would, with one tensor in memory at a time."""
     placeholders = {name: np.broadcast_to(0, shape.shape) for name, shape in network.shapes.items()}
-    for tensor_name, parts in _parts_by_tensor(network).items():
+    for tensor_name, parts in _parts_to_read(network, leave_out).items():
         read_tensor(tensor_name, _fused_shape([_view(network, placeholders, part) for part in parts]))
+
+
+def missing_weights(network: Network, has_tensor: Callable[[str], bool]) -> set[str]:
+    """Our names of the weights for which a model has no tensor."""
+    return {part.name for name, parts in _parts_by_tensor(network).items() if not has_tensor(name) for part in parts}
 
 
 def require_exportable(network: Network) -> None:
@@ -81,6 +90,10 @@ def _view(network: Network, weights: Weights, part: _Part) -> np.ndarray:
     if part.repeat is not None:
         array = array[part.repeat]
     return array.T if part.name.endswith(".kernel") else array
+
+
+def _parts_to_read(network: Network, leave_out: Collection[str]) -> dict[str, list[_Part]]:
+    return {name: parts for name, parts in _parts_by_tensor(network).items() if parts[0].name not in leave_out}
 
 
 def _parts_by_tensor(network: Network) -> dict[str, list[_Part]]:

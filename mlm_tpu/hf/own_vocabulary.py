@@ -1,12 +1,12 @@
 """Checking that a tokenizer's ids mean to a loaded model what they meant when it was trained."""
 
 import re
+from collections.abc import Callable
 
 from mlm_tpu import console
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.storage_errors import StorageUnavailable
-from mlm_tpu.tokenization.loading import load_tokenizer
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 _SPARE_TOKEN = re.compile(r"\[unused\d+\]|<unused_?\d+>|<null_\d+>|madeupword\d+")  # kept free for new words
@@ -14,7 +14,9 @@ _PROBE_WORDS = 200
 _REMEDY = "Use the model's own tokenizer, or set model.resize_vocab=true to match the tokens by name."
 
 
-def require_own_vocabulary(init_from: str, spec: ModelSpec, tokenizer: Tokenizer) -> None:
+def require_own_vocabulary(
+    init_from: str, spec: ModelSpec, tokenizer: Tokenizer, open_own: Callable[[str], Tokenizer]
+) -> None:
     """Refuse a tokenizer that gives a trained row to another token. Rows that the model never used are free."""
     if tokenizer.origin.source == init_from:
         return
@@ -24,7 +26,7 @@ def require_own_vocabulary(init_from: str, spec: ModelSpec, tokenizer: Tokenizer
             f"model.init_from masks with id {spec.token_dropout_id}, but the tokenizer with {mask_id}.\n{_REMEDY}"
         )
     try:
-        own = load_tokenizer(init_from, "model.init_from")
+        own = open_own(init_from)
     except (UserError, StorageUnavailable) as error:
         console.warn(
             "tokenizer.source cannot be checked against the model's own tokenizer. Unless the model was trained with "

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, in which many models are stored)
 import numpy as np
@@ -11,24 +12,28 @@ from safetensors import SafetensorError, safe_open
 from mlm_tpu import console, storage
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.hf.configs import MODEL_TYPES, HfConfig, from_hf_config, kept_fields
-from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.hf.head_configs import classifier_from_config, text_to_text_from_config
+from mlm_tpu.hf.weight_names import module_names
+from mlm_tpu.models.spec import HeadSpec, ModelSpec
 from mlm_tpu.readers.hub_errors import raise_if_outage
 
 _WEIGHTS_FILE = "model.safetensors"
 _INDEX_FILE = "model.safetensors.index.json"
 _T5_TIED_NAMES = ("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
+_BACKBONE_PREFIXES = ("bert", "roberta", "esm", "model")  # A bare backbone is saved without its prefix.
 
 
 @dataclass(frozen=True)
 class _Repository:
     source: str  # a folder, or a name on the Hub
     key: str  # what the user called it, for errors
+    copy: Path | None = None  # a folder to read in its place
 
     def fetch(self, name: str) -> Path | None:
         from huggingface_hub import hf_hub_download
         from huggingface_hub.errors import EntryNotFoundError
 
-        folder = Path(os.path.expanduser(self.source))
+        folder = self.copy or Path(os.path.expanduser(self.source))
         if folder.is_dir():
             return folder / name if (folder / name).is_file() else None
         try:
@@ -52,13 +57,15 @@ class _Tensors:
     files: dict[str, safe_open]  # by the names of their tensors
     is_t5: bool
 
+    def has(self, name: str) -> bool:
+        return any(alias in self.files for alias in self._aliases(name))
+
     def read(self, name: str) -> np.ndarray:
         for alias in self._aliases(name):
             if alias in self.files:
                 return self.files[alias].get_tensor(alias).astype(np.float32, copy=False)
         raise self.repository.error(
-            f"has no weight named {name}.\n"
-            "Use a model that was saved with its pretraining head, not from a fine-tuned or a bare one."
+            f"has no weight named {name}.\nUse a model that was saved whole, with the config.json of its class."
         )
 
     def _aliases(self, name: str) -> list[str]:
@@ -68,16 +75,21 @@ class _Tensors:
         if self.is_t5 and name in _T5_TIED_NAMES:
             return [name, *_T5_TIED_NAMES]  # Of tied weights, a file keeps any one.
         legacy_name = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("Norm.bias", "Norm.beta")
+        if name.partition(".")[0] in _BACKBONE_PREFIXES:
+            return [name, legacy_name, name.partition(".")[2], legacy_name.partition(".")[2]]
         return [name, legacy_name]
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A model's spec, and its tensors, which are read on request."""
+    """A model's spec, and its tensors, which are read on request. `spec.head` is the head that it was saved with."""
 
     spec: ModelSpec
     _tensors: _Tensors
     _lm_head_scale: float = 1.0
+
+    def has_tensor(self, name: str) -> bool:
+        return self._tensors.has(name)
 
     def read_tensor(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         tensor = self._tensors.read(name)
@@ -89,12 +101,13 @@ class Pretrained:
         return tensor * self._lm_head_scale if name == "lm_head.weight" else tensor
 
 
-def open_pretrained(source: str, key: str = "model.init_from") -> Pretrained:
-    """`key` is what errors call the source."""
-    repository = _Repository(source, key)
+def open_pretrained(source: str, key: str = "model.init_from", copy: Path | None = None) -> Pretrained:
+    """`key` is what errors call the source. A `copy` is read in its place, and may be deleted once it is open."""
+    repository = _Repository(source, key, copy)
     config_json, config = _read_config(repository)
     pretrained = _open(repository, config)
-    return replace(pretrained, spec=replace(pretrained.spec, hf_config=kept_fields(config_json)))
+    head = _find_head(repository, pretrained, config_json, config)
+    return replace(pretrained, spec=replace(pretrained.spec, head=head, hf_config=kept_fields(config_json)))
 
 
 def read_local_config(source: str) -> HfConfig:
@@ -127,6 +140,20 @@ def _open(repository: _Repository, config: HfConfig) -> Pretrained:
     return Pretrained(spec, tensors)
 
 
+def _find_head(
+    repository: _Repository, pretrained: Pretrained, config_json: HfConfig, config: HfConfig
+) -> HeadSpec | Literal["pretraining", "none"]:
+    if pretrained.spec.traits.has_decoder:
+        generation_file = repository.fetch("generation_config.json") if config_json.get("finetuning_task") else None
+        generation = storage.read_json(generation_file) if generation_file else {}
+        return text_to_text_from_config(config_json, generation) or "pretraining"
+    classifier = classifier_from_config(config)
+    if classifier:
+        return classifier
+    # Many a bare backbone still has the config of the model that it was cut from.
+    return "pretraining" if pretrained.has_tensor(module_names(pretrained.spec)["output_bias"]) else "none"
+
+
 def _open_t5(config: HfConfig, tensors: _Tensors) -> Pretrained:
     """Transformers 5 calls every T5 tied, so the weights must tell.
 
@@ -157,7 +184,7 @@ def _read_config(repository: _Repository) -> tuple[HfConfig, HfConfig]:
 
     config_file = repository.fetch("config.json")
     if config_file is None:
-        raise repository.error("holds no config.json.\nFor a run, give its hf/ folder.")
+        raise repository.error("holds no config.json.\nGive a run, or a folder that Transformers has saved.")
     config_json = storage.read_json(config_file)
     model_type = config_json.get("model_type")
     if model_type not in MODEL_TYPES:

@@ -5,6 +5,7 @@ for any setting that is missing. The slow classes of Transformers 4, and ESM's, 
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from mlm_tpu.tokenization.tokenizer import GENERIC_CLASS, Tokenizer
 
 
 def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec, config: Config) -> None:
+    if spec.task == "tagging" and tokenizer.is_byte_level:
+        tokenizer = _with_prefix_space(tokenizer)
     tokenizer = with_typed_masks(tokenizer)
     backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
     settings = tokenizer.generic_config() | _original_settings(tokenizer) | _added_token_settings(tokenizer)
@@ -38,7 +41,9 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec, config:
     if _is_byte_level_bpe(tokenizer):
         _write_vocab_json(folder, model)
         is_trained_here = not config.tokenizer.source and not config.model.init_from
-        if settings["tokenizer_class"] == GENERIC_CLASS and _suits_roberta_class(tokenizer, spec, is_trained_here):
+        takes_pairs = spec.task in ("classification", "regression")
+        may_change_template = is_trained_here and not takes_pairs
+        if settings["tokenizer_class"] == GENERIC_CLASS and _suits_roberta_class(tokenizer, spec, may_change_template):
             settings |= _adapt_to_roberta_class(backend)
     elif tokenizer.origin.sentencepiece_name:
         storage.write_bytes(folder / tokenizer.origin.sentencepiece_name, tokenizer.origin.sentencepiece_model)
@@ -47,6 +52,22 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec, config:
 
     storage.write_text(folder / "tokenizer.json", backend.to_str())
     storage.write_json(folder / "tokenizer_config.json", settings)
+
+
+def _with_prefix_space(tokenizer: Tokenizer) -> Tokenizer:
+    """A copy that puts a space before a text, and before each word of a list, as tagging does in training."""
+    definition = json.loads(tokenizer.backend.to_str())
+    if definition["pre_tokenizer"]["type"] == "ByteLevel":
+        definition["pre_tokenizer"]["add_prefix_space"] = True
+    else:  # After another splitter, that flag would put a space before every piece.
+        steps = [definition["normalizer"], {"type": "Prepend", "prepend": " "}]
+        definition["normalizer"] = {"type": "Sequence", "normalizers": [step for step in steps if step]}
+
+    post_processor = definition["post_processor"] or {}
+    for step in post_processor.get("processors", [post_processor]):
+        if "add_prefix_space" in step:  # Otherwise it trims the first letter from the first token's offsets.
+            step["add_prefix_space"] = True
+    return replace(tokenizer, backend=tokenizers.Tokenizer.from_str(json.dumps(definition)))
 
 
 def _original_settings(tokenizer: Tokenizer) -> dict[str, Any]:
@@ -108,7 +129,7 @@ def _is_byte_level_bpe(tokenizer: Tokenizer) -> bool:
     return definition["model"]["type"] == "BPE" and '"ByteLevel"' in json.dumps(definition["pre_tokenizer"])
 
 
-def _suits_roberta_class(tokenizer: Tokenizer, spec: ModelSpec, is_trained_here: bool) -> bool:
+def _suits_roberta_class(tokenizer: Tokenizer, spec: ModelSpec, may_change_template: bool) -> bool:
     """Whether `RobertaTokenizer` rebuilds this byte-level pipeline as it is.
 
     Then the export names that class, since Transformers 5's generic one ignores `add_prefix_space=True`.
@@ -122,9 +143,9 @@ def _suits_roberta_class(tokenizer: Tokenizer, spec: ModelSpec, is_trained_here:
     )
     tokens = tokenizer.special_tokens_map
     has_its_tokens = (tokens.get("cls_token"), tokens.get("sep_token")) == ("<s>", "</s>") and "unk_token" in tokens
-    # A template that the user gave is kept. Training never saw a pair, so ours can give way to RoBERTa's.
+    # A template that the user gave is kept. Ours can give way to RoBERTa's, which differs only for a pair.
     is_roberta_template = isinstance(tokenizer.backend.post_processor, processors.RobertaProcessing)
-    has_its_template = is_roberta_template or (is_trained_here and spec.token_types <= 1)
+    has_its_template = is_roberta_template or (may_change_template and spec.token_types <= 1)
     return bool(is_plain and has_its_tokens and has_its_template and "mask_token" in tokens and "pad_token" in tokens)
 
 
@@ -133,7 +154,8 @@ def _adapt_to_roberta_class(backend: tokenizers.Tokenizer) -> dict[str, Any]:
         vocabulary = backend.get_vocab()
         sep = ("</s>", vocabulary["</s>"])
         cls = ("<s>", vocabulary["<s>"])
-        backend.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=False)
+        adds_space = backend.pre_tokenizer.add_prefix_space
+        backend.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=adds_space)
     return {"tokenizer_class": "RobertaTokenizer"}
 
 

@@ -43,5 +43,5 @@ def random_model(name, tokenizers):
 
 
 def export(folder, spec, weights, tokenizer):
-    write_model(folder, spec, weights, tokenizer, load_config("demo"), 0, None)
+    write_model(folder, spec, weights, tokenizer, load_config("demo"), 0, {})
     return folder

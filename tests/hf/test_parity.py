@@ -178,10 +178,9 @@ def test_bfloat16_computes_close_to_float32_and_keeps_float32_logits(name, token
 
 def test_what_cannot_be_imported_is_named(tokenizers, tmp_path):
     saved_by_pytorch("modernbert", tokenizers, tmp_path / "biased", mlp_bias=True)
-    transformers.BertModel(transformers.BertConfig(**ENCODER)).save_pretrained(tmp_path / "bare")
     transformers.GPT2Config().save_pretrained(tmp_path / "gpt")
     transformers.BertConfig().save_pretrained(tmp_path / "empty")
-    messages = {"biased": "mlp_bias", "bare": "pretraining head", "gpt": "is a gpt2", "empty": "no model.safetensors"}
+    messages = {"biased": "mlp_bias", "gpt": "is a gpt2", "empty": "no model.safetensors"}
     for folder, message in (messages | {"missing": "not a folder"}).items():
         with pytest.raises(UserError, match=message):
             weights_of(open_pretrained(str(tmp_path / folder)))

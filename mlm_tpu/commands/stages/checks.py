@@ -7,12 +7,13 @@ import numpy as np
 from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.run_plan import RunPlan
 from mlm_tpu.commands.stages.task import require_targets
+from mlm_tpu.commands.stages.weights import check_initial_weights
 from mlm_tpu.config.resolving import resolve
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed.mesh import require_whole_mesh
 from mlm_tpu.distributed.sharding import require_divisible
 from mlm_tpu.errors import UserError
-from mlm_tpu.hf.converting import require_exportable, require_importable
+from mlm_tpu.hf.converting import require_exportable
 from mlm_tpu.models.network import Network
 from mlm_tpu.tpu.chips import Slice
 from mlm_tpu.training.compute_choices import require_kernel, require_kernel_lengths
@@ -53,9 +54,7 @@ def check_plan(plan: RunPlan) -> None:
     config = plan.config
     check_model(config)
     require_exportable(Network(plan.spec))
-    pretrained = plan.inputs.pretrained
-    if pretrained:
-        require_importable(Network(pretrained.spec), pretrained.read_tensor)
+    check_initial_weights(plan.inputs, plan.spec)
     if config.train.early_stopping_patience and "validation" not in plan.dataset.splits:
         raise UserError(_PATIENCE_NEEDS_VALIDATION)
     if not plan.inputs.resumed:

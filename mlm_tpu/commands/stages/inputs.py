@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from mlm_tpu import storage
 from mlm_tpu.commands.stages.model import resolve_config
+from mlm_tpu.commands.stages.model_source import open_model, require_another_run
 from mlm_tpu.commands.stages.run_data import RunData, find_run_data, pin_revisions
 from mlm_tpu.commands.stages.sources import DataSources
 from mlm_tpu.commands.stages.tokenizer import ANOTHER_TOKENIZER, load_or_train_tokenizer, tokenizer_changes
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError
-from mlm_tpu.hf.pretrained import Pretrained, open_pretrained
+from mlm_tpu.hf.pretrained import Pretrained
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.runs.folder import CHOOSE_ANOTHER_FOLDER, RunFolder
 from mlm_tpu.runs.manifest import Manifest
@@ -52,7 +53,8 @@ def _with_model_and_tokenizer(config: Config, resumed: Manifest | None, data: Ru
     if init_from and resumed and resumed.config.model.init_from == init_from:
         init_from_spec = resumed.spec
     elif init_from:
-        pretrained = open_pretrained(init_from)
+        require_another_run(init_from, config.output_dir)
+        pretrained = open_model(init_from)
         init_from_spec = pretrained.spec
     config = resolve_config(config, init_from_spec)
 

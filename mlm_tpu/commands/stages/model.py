@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from mlm_tpu.commands.stages.model_source import open_model_tokenizer
 from mlm_tpu.config.resolving import resolve
 from mlm_tpu.config.schema import Config, ModelConfig
 from mlm_tpu.errors import UserError
@@ -25,7 +26,7 @@ def resolve_config(config: Config, init_from: ModelSpec | None) -> Config:
 def new_model_spec(
     settings: ModelConfig, init_from: ModelSpec | None, tokenizer: Tokenizer, max_length: int
 ) -> ModelSpec:
-    """The model of a run that is yet to begin."""
+    """The model of a run that is yet to begin, under its pretraining head. `with_head` gives it another."""
     pad_id = require_special_token(tokenizer, "pad_token", needed_by="the model")
     mask_id = tokenizer.special_token_id("mask_token")
     if not init_from:
@@ -34,6 +35,7 @@ def new_model_spec(
         token_dropout_id = None if init_from.token_dropout_id is None else mask_id
         return replace(
             init_from,
+            head="pretraining",
             vocab_size=tokenizer.size,
             pad_id=pad_id,
             token_dropout_id=token_dropout_id,
@@ -52,8 +54,8 @@ def new_model_spec(
             "Use the model's own tokenizer, or set model.resize_vocab=true to match the tokens by name."
         )
     assert settings.init_from
-    require_own_vocabulary(settings.init_from, init_from, tokenizer)
-    return init_from
+    require_own_vocabulary(settings.init_from, init_from, tokenizer, open_model_tokenizer)
+    return replace(init_from, head="pretraining")
 
 
 def with_head(spec: ModelSpec, head: HeadSpec) -> ModelSpec:

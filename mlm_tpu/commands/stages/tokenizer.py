@@ -3,6 +3,7 @@
 from typing import Any
 
 from mlm_tpu import console, storage
+from mlm_tpu.commands.stages.model_source import open_model_tokenizer
 from mlm_tpu.commands.stages.sources import DataSources
 from mlm_tpu.commands.stages.task import tokenizer_needs
 from mlm_tpu.config.schema import Config
@@ -29,8 +30,10 @@ def load_or_train_tokenizer(config: Config, sources: DataSources) -> Tokenizer:
     if sentinels is None:
         sentinels = needs.sentinels if adds_missing else 0
 
-    key = "tokenizer.source" if settings.source else "model.init_from"
-    tokenizer = load_tokenizer(source, key, settings.lowercase)
+    if settings.source:
+        tokenizer = load_tokenizer(source, "tokenizer.source", settings.lowercase)
+    else:
+        tokenizer = open_model_tokenizer(source, lowercase=settings.lowercase)
     tokenizer = tokenizer.with_special_tokens(dict(needs.special_tokens_map) if adds_missing else {}, sentinels)
     if needs.eos_template and tokenizer.special_token_id("eos_token") is not None:
         return tokenizer.with_eos_template()  # A bare vocabulary is loaded with an encoder's template.

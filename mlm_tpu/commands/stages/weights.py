@@ -1,22 +1,69 @@
 """The stage that reads the weights of `model.init_from`."""
 
+from dataclasses import replace
+
+from mlm_tpu import console
 from mlm_tpu.commands.stages.inputs import RunInputs
-from mlm_tpu.hf.converting import from_hf
-from mlm_tpu.hf.pretrained import open_pretrained
+from mlm_tpu.commands.stages.model_source import open_model, open_model_tokenizer
+from mlm_tpu.errors import UserError
+from mlm_tpu.hf.converting import from_hf, missing_weights, require_importable
+from mlm_tpu.hf.pretrained import Pretrained
 from mlm_tpu.hf.resizing import resize_vocab
 from mlm_tpu.models.network import Network, Weights
-from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.tokenization.loading import load_tokenizer
+from mlm_tpu.models.spec import HeadSpec, ModelSpec
+
+_CLASSIFIER_WEIGHTS = {"classifier.kernel", "classifier.bias"}
 
 
 def load_initial_weights(inputs: RunInputs, spec: ModelSpec) -> Weights:
-    """The weights in this host's memory, for the run's tokenizer."""
+    """The weights in this host's memory, for the run's tokenizer. Those of the head that start anew are left out."""
     settings = inputs.config.model
     assert settings.init_from
     # A run that stopped before its first checkpoint needs the model again.
-    pretrained = inputs.pretrained or open_pretrained(settings.init_from)
-    weights = from_hf(Network(pretrained.spec), pretrained.read_tensor)
+    pretrained = inputs.pretrained or open_model(settings.init_from)
+    network = Network(replace(pretrained.spec, head=spec.head))
+    new_names = _new_weights(network, pretrained, settings.init_from)
+    weights = from_hf(network, pretrained.read_tensor, leave_out=new_names)
+    if new_names:
+        layers = sorted({name.partition(".")[0] for name in new_names})
+        console.say(f"Newly initialised, since model.init_from has none that fits: {', '.join(layers)}.")
     if not settings.resize_vocab:
         return weights
-    its_tokenizer = load_tokenizer(settings.init_from, "model.init_from")
-    return resize_vocab(weights, pretrained.spec, spec, its_tokenizer, inputs.tokenizer)
+    return resize_vocab(weights, pretrained.spec, spec, open_model_tokenizer(settings.init_from), inputs.tokenizer)
+
+
+def check_initial_weights(inputs: RunInputs, spec: ModelSpec) -> None:
+    """Refuse what `load_initial_weights` would, with one tensor in memory at a time."""
+    pretrained = inputs.pretrained
+    source = inputs.config.model.init_from
+    if not pretrained or not source:
+        return
+    network = Network(replace(pretrained.spec, head=spec.head))
+    require_importable(network, pretrained.read_tensor, leave_out=_new_weights(network, pretrained, source))
+
+
+def _new_weights(network: Network, pretrained: Pretrained, source: str) -> set[str]:
+    """The names of the head's weights that the loaded model cannot give."""
+    head = network.spec.head
+    loaded_head = pretrained.spec.head
+    if network.spec.traits.has_decoder:  # One head serves all its tasks.
+        return set()
+    if head == "pretraining" and loaded_head != "pretraining":
+        found = f"a {loaded_head.task} head" if isinstance(loaded_head, HeadSpec) else "no head"
+        raise UserError(
+            f"model.init_from: {source} has {found}, but {network.spec.task} needs its pretraining head.\n"
+            "Use a model that was saved with that head, or set objective.name to fine-tune this one."
+        )
+    if not isinstance(head, HeadSpec):
+        return set()
+
+    missing = missing_weights(network, pretrained.has_tensor) - network.backbone_names
+    keeps_classifier = isinstance(loaded_head, HeadSpec) and _has_same_outputs(loaded_head, head)
+    return missing - _CLASSIFIER_WEIGHTS if keeps_classifier else missing | _CLASSIFIER_WEIGHTS
+
+
+def _has_same_outputs(loaded: HeadSpec, wanted: HeadSpec) -> bool:
+    if loaded.task != wanted.task or loaded.multi_label != wanted.multi_label:
+        return False
+    unnamed = tuple(f"LABEL_{number}" for number in range(len(wanted.labels)))  # Transformers' default
+    return wanted.task == "regression" or loaded.labels in (wanted.labels, unnamed)

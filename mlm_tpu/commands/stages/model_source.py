@@ -1,0 +1,141 @@
+"""Opening what `model.init_from` or `MODEL` names: a run, `RUN@STEP`, a Hugging Face folder or a Hub name."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from mlm_tpu import console, storage
+from mlm_tpu.errors import UserError
+from mlm_tpu.hf.pretrained import Pretrained, open_pretrained
+from mlm_tpu.runs.folder import RunFolder
+from mlm_tpu.runs.side_files import read_summary
+from mlm_tpu.tokenization.loading import load_tokenizer
+from mlm_tpu.tokenization.tokenizer import Tokenizer
+from mlm_tpu.training.checkpoint_steps import complete_steps
+
+_RUN_AT_STEP = re.compile(r"(.+)@([0-9]{1,18})")
+_MODEL_SUFFIXES = (".json", ".safetensors")
+_TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
+
+
+def open_model(source: str, key: str = "model.init_from") -> Pretrained:
+    """A run gives the step that it exported, or else its latest. `key` is what errors call the source."""
+    run, wanted_step = _find_run(source, key)
+    if run is None:
+        return _open_folder(source, source, key)
+
+    steps = complete_steps(run.checkpoints)
+    exported_step = _exported_step(run, steps)
+    step = exported_step if wanted_step is None else wanted_step
+    is_exported = step == exported_step and (step is not None or not steps)
+    if is_exported and (run.hf / "model.safetensors").exists():
+        return _open_folder(str(run.hf), source, key)
+    if not steps:
+        raise UserError(f"{key}: {run.path} holds no checkpoint.\nGive a run that has saved one.")
+    if step is not None and step not in steps:
+        raise UserError(
+            f"{key}: {run.path} has no checkpoint of step {step}.\n"
+            f"Put one of these steps after an @: {', '.join(map(str, steps))}."
+        )
+    return _open_checkpoint(run, step or steps[-1], source, key)
+
+
+def open_model_tokenizer(source: str, key: str = "model.init_from", lowercase: bool | None = None) -> Tokenizer:
+    """The tokenizer of what `open_model` opens. No weight is read."""
+    run, _ = _find_run(source, key)
+    location = str(run.hf) if run else source
+    if run and run.manifest.exists() and run.tokenizer.exists():
+        tokenizer = Tokenizer.open(run.tokenizer)
+    elif _is_in_bucket(location):
+        with _downloaded(location, _TOKENIZER_SUFFIXES, key) as copy:
+            try:
+                tokenizer = load_tokenizer(str(copy), key, lowercase)
+            except UserError as error:
+                raise UserError(str(error).replace(str(copy), location)) from None
+    else:
+        tokenizer = load_tokenizer(location, key, lowercase)
+    return replace(tokenizer, origin=replace(tokenizer.origin, source=source))
+
+
+def require_another_run(init_from: str, output_dir: str) -> None:
+    location, _ = _split_step(init_from)
+    if _real_path(location) == _real_path(output_dir):
+        raise UserError(
+            f"model.init_from is the run's own output_dir, {output_dir}.\n"
+            "Choose another output_dir. To resume the run, give it the config that it began with."
+        )
+
+
+def _real_path(location: str) -> str:
+    path = storage.locate(location)
+    return os.path.realpath(path) if isinstance(path, Path) else str(path)
+
+
+def _split_step(source: str) -> tuple[str, int | None]:
+    """A folder whose own name ends in `@STEP` is taken as it is."""
+    match = _RUN_AT_STEP.fullmatch(source)
+    if not match or storage.locate(source).exists():
+        return source, None
+    return match[1], int(match[2])
+
+
+def _find_run(source: str, key: str) -> tuple[RunFolder | None, int | None]:
+    """The run and the step that the source names. Either may be None."""
+    location, step = _split_step(source)
+    folder = RunFolder(location)
+    is_run = folder.manifest.exists() or folder.hf.exists()
+    if is_run and not (folder.path / "config.json").exists():
+        return folder, step
+    if step is not None:
+        raise UserError(f"{key}: {source} names a step, but {location} is not a run.\nGive a run's output_dir.")
+    return None, None
+
+
+def _exported_step(run: RunFolder, steps: list[int]) -> int | None:
+    """None for a run that has not ended, or has gone on since."""
+    summary = read_summary(run)
+    if not summary or summary["steps"] < max(steps, default=0):
+        return None
+    return summary["exported_step"]
+
+
+def _open_folder(location: str, source: str, key: str) -> Pretrained:
+    if not _is_in_bucket(location):
+        return open_pretrained(location, key)
+    with _downloaded(location, _MODEL_SUFFIXES, key) as copy:
+        return open_pretrained(source, key, copy)
+
+
+def _open_checkpoint(run: RunFolder, step: int, source: str, key: str) -> Pretrained:
+    from mlm_tpu.commands.export import export_step  # It needs JAX.
+
+    manifest = run.read_manifest()
+    if not manifest:
+        raise UserError(f"{key}: {run.manifest} is missing.\nRestore it from a copy.")
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "hf")
+        export_step(run, manifest, step, copy)
+        return open_pretrained(source, key, copy)
+
+
+def _is_in_bucket(location: str) -> bool:
+    return storage.is_remote(storage.locate(location))
+
+
+@contextmanager
+def _downloaded(location: str, suffixes: tuple[str, ...], key: str) -> Iterator[Path]:
+    """A temporary copy of those files of a folder in a bucket that have these suffixes."""
+    files = [file for file in storage.children(storage.locate(location)) if file.name.endswith(suffixes)]
+    if not files:
+        raise UserError(f"{key}: {location} holds no model.\nGive a run, or a folder that Transformers has saved.")
+    with tempfile.TemporaryDirectory() as folder:
+        with console.progress_bar(f"Downloading {location}"):
+            for file in files:
+                with file.open("rb") as reader, Path(folder, file.name).open("wb") as writer:
+                    shutil.copyfileobj(reader, writer, 1 << 24)
+        yield Path(folder)

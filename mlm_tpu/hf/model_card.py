@@ -1,0 +1,95 @@
+"""The README.md of an export."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from mlm_tpu.architectures import TaskName
+from mlm_tpu.config.schema import Config
+from mlm_tpu.models.spec import HeadSpec, ModelSpec
+
+_CARD = """\
+---
+library_name: transformers
+{pipeline}tags: [mlm-tpu, {model_type}]
+---
+
+# {model_type}, {parameters:,} parameters
+
+{training}{origin}, for {step:,} steps of {tokens:,} tokens with padding.
+
+{details}```python
+from transformers import {loader}, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
+model = {loader}.from_pretrained("path/to/this/folder")
+```
+"""
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&]")
+
+
+class _Task(NamedTuple):
+    training: str
+    pipeline_tag: str | None
+    loader: str
+
+
+_TASKS: dict[TaskName, _Task] = {
+    "masked_lm": _Task("Pretrained with mlm-tpu by masked language modelling", "fill-mask", "AutoModelForMaskedLM"),
+    "span_corruption": _Task("Pretrained with mlm-tpu by span corruption", None, "AutoModelForSeq2SeqLM"),
+    "classification": _Task(
+        "Fine-tuned with mlm-tpu for classification", "text-classification", "AutoModelForSequenceClassification"
+    ),
+    "regression": _Task(
+        "Fine-tuned with mlm-tpu for regression", "text-classification", "AutoModelForSequenceClassification"
+    ),
+    "tagging": _Task("Fine-tuned with mlm-tpu for tagging", "token-classification", "AutoModelForTokenClassification"),
+    "text_to_text": _Task("Fine-tuned with mlm-tpu for text to text", "text2text-generation", "AutoModelForSeq2SeqLM"),
+}
+
+
+def model_card(
+    spec: ModelSpec, parameters: int, config: Config, step: int, validation_scores: Mapping[str, float | None]
+) -> str:
+    assert spec.task, "a bare backbone is never exported"
+    task = _TASKS[spec.task]
+    details = _describe_head(spec.head) if isinstance(spec.head, HeadSpec) else []
+    scores = {name: score for name, score in validation_scores.items() if score is not None}
+    if scores:
+        details.append(_score_table(scores))
+    return _CARD.format(
+        pipeline=f"pipeline_tag: {task.pipeline_tag}\n" if task.pipeline_tag else "",
+        model_type=spec.model_type,
+        parameters=parameters,
+        training=task.training,
+        origin=", from an earlier model" if config.model.init_from else "",
+        step=step,
+        tokens=config.batch.tokens,
+        details="".join(f"{paragraph}\n\n" for paragraph in details),
+        loader=task.loader,
+    )
+
+
+def _describe_head(head: HeadSpec) -> list[str]:
+    if head.task == "text_to_text":
+        return ["Put this before each input:", _quoted(head.source_prefix)] if head.source_prefix else []
+    if head.task == "regression":
+        return ["Its one logit is the predicted value of:", _quoted(head.labels[0])]
+    if head.task == "tagging":
+        return ["A word's first token carries its tag, which is one of:", _quoted(head.labels)]
+    return ["An example has any number of these labels:" if head.multi_label else "Its classes:", _quoted(head.labels)]
+
+
+def _quoted(users_text: str | tuple[str, ...]) -> str:
+    """One line of an indented code block, which no character can end."""
+    return f"    {json.dumps(users_text, ensure_ascii=False)}"
+
+
+def _score_table(scores: Mapping[str, float]) -> str:
+    lines = ["| Validation | Score |", "|---|---|"]
+    for name, score in scores.items():
+        escaped_name = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(name.split()))
+        number = f"{score:,}" if isinstance(score, int) else f"{score:.4f}"
+        lines.append(f"| {escaped_name} | {number} |")
+    return "\n".join(lines)
