@@ -14,7 +14,7 @@ from mlm_tpu.tracking.jsonl import read_metrics
 
 
 def write_overview(
-    folder: RunFolder, loader: Loader, plan_stats: dict[str, Any], description: list[str], unigram_entropy: float
+    folder: RunFolder, loader: Loader, plan_stats: dict[str, Any], description: list[str], unigram_entropy: float | None
 ) -> None:
     """Store what the page needs of the data, so that `report` works without it."""
     histogram = loader.planner.sampler.epoch_histogram

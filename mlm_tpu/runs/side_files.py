@@ -28,7 +28,7 @@ class _Overview(BaseModel, strict=True, allow_inf_nan=False):
     parameters: int
     input_lengths: Annotated[list[float], Field(min_length=2)]
     account: list[str]
-    unigram_entropy: float
+    unigram_entropy: float | None  # None for fine-tuning
 
 
 def read_summary(folder: RunFolder) -> dict[str, Any] | None:

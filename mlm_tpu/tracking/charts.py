@@ -1,8 +1,8 @@
-"""The report's four charts, as one SVG."""
+"""The report's charts, as one SVG."""
 
 import io
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -10,11 +10,31 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.tracking.jsonl import MetricsLine
 
+# Those that are at most 1, and so share an axis.
+VALIDATION_SCORES = (
+    "accuracy",
+    "token_accuracy",
+    "exact_match",
+    "f1",
+    "f1_micro",
+    "precision",
+    "recall",
+    "mcc",
+    "pearson",
+    "spearman",
+    "rouge1",
+    "rouge2",
+    "rougeL",
+    "bleu",
+)
+_ROW_INCHES = 3.2
 _MAX_POINTS = 1500
 _MAX_MARKED_POINTS = 19
 _MAX_BARS = 64
+_MAX_LEGEND_ROWS = 8
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -27,19 +47,30 @@ _STYLE = {
 }
 
 
+class _Curve(NamedTuple):
+    label: str
+    split: str
+    name: str
+
+
 def draw_charts(lines: list[MetricsLine], overview: dict[str, Any] | None) -> str:
+    score_charts = _score_charts(lines)
+    layout = [["loss", "lengths" if overview else "."], ["lr", "speed"]]
+    if score_charts:
+        titles = list(score_charts)
+        layout.insert(1, [titles[0], titles[-1]])  # A single chart spans the row.
+
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(10, 6.4))
-        (loss_axes, length_axes), (lr_axes, speed_axes) = figure.subplots(2, 2)
-        figure.subplots_adjust(0.07, 0.08, 0.98, 0.95, wspace=0.2, hspace=0.38)
-        _draw_losses(loss_axes, lines, overview["unigram_entropy"] if overview else None)
+        figure = Figure(figsize=(10, _ROW_INCHES * len(layout)), layout="constrained")
+        axes = figure.subplot_mosaic(layout, gridspec_kw={"wspace": 0.05, "hspace": 0.05})
+        _draw_losses(axes["loss"], lines, overview["unigram_entropy"] if overview else None)
         if overview:
-            _draw_lengths(length_axes, overview)
-        else:
-            length_axes.remove()
-        _draw_from_zero(lr_axes, lines, "lr", "Learning rate")
-        _draw_from_zero(speed_axes, lines, "tokens_per_second", "Tokens per second, without padding")
-        speed_axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+            _draw_lengths(axes["lengths"], overview)
+        for title, curves in score_charts.items():
+            _draw_scores(axes[title], lines, curves, title)
+        _draw_from_zero(axes["lr"], lines, "lr", "Learning rate")
+        _draw_from_zero(axes["speed"], lines, "tokens_per_second", "Tokens per second, without padding")
+        axes["speed"].yaxis.set_major_formatter(EngFormatter(sep=""))
         document = io.StringIO()
         figure.savefig(document, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     svg = document.getvalue()
@@ -56,7 +87,24 @@ def _draw_losses(axes: Axes, lines: list[MetricsLine], unigram_entropy: float | 
         axes.axhline(unigram_entropy, color="grey", linestyle=":", label="unigram entropy")
     if axes.lines:
         axes.legend()
-    _label_steps(axes, "Loss, in nats per target")
+    _label_steps(axes, "Loss" if unigram_entropy is None else "Loss, in nats per target")
+
+
+def _score_charts(lines: list[MetricsLine]) -> dict[str, list[_Curve]]:
+    """The curves of each chart of scores, by its title. Only those that have a point are drawn."""
+    logged = dict.fromkeys((line["split"], name) for line in lines for name in line if line[name] is not None)
+    validation = [_Curve(name, "validation", name) for name in VALIDATION_SCORES if ("validation", name) in logged]
+    evaluations = [_Curve(split, split, name) for split, name in logged if split not in SPLITS and name == "score"]
+    charts = {"Validation scores": validation, "Evaluations": evaluations}
+    return {title: curves for title, curves in charts.items() if curves}
+
+
+def _draw_scores(axes: Axes, lines: list[MetricsLine], curves: list[_Curve], title: str) -> None:
+    for curve in curves:
+        _draw_curve(axes, lines, curve.split, curve.name, marker="o", markersize=3)
+    # Given apart from the lines, since Matplotlib would otherwise hide a label that begins with _.
+    axes.legend(axes.lines, [curve.label for curve in curves], ncols=math.ceil(len(curves) / _MAX_LEGEND_ROWS))
+    _label_steps(axes, title)
 
 
 def _draw_from_zero(axes: Axes, lines: list[MetricsLine], name: str, title: str) -> None:

@@ -5,11 +5,12 @@ import math
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from mlm_tpu import console, storage
+from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.config.values import MAX_COUNT
 from mlm_tpu.storage import Location
 from mlm_tpu.tracking.uploads import best_effort
@@ -22,8 +23,14 @@ class _Line(BaseModel, strict=True, extra="allow", allow_inf_nan=False):
     __pydantic_extra__: dict[str, float | None]
 
     step: Annotated[int, Field(ge=0, le=MAX_COUNT)]
-    split: str
-    loss: float | None
+    split: str  # or the name of one of `evaluations`
+
+    @model_validator(mode="after")
+    def _require_result(self) -> Self:
+        result = "loss" if self.split in SPLITS else "score"
+        if result not in self.__pydantic_extra__:
+            raise ValueError(f"the line has no {result}")
+        return self
 
 
 def read_metrics(path: Location) -> list[MetricsLine]:

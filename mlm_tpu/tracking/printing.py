@@ -11,7 +11,7 @@ _TRAIN_FORMATS = {
     "mfu": "MFU {:.0%}",
     "data_wait": "data wait {:.0%}",
 }
-_SCORE_FORMATS = {"accuracy": ".1%", "perplexity": ",.2f"}
+_SCORE_FORMATS = {"accuracy": ".1%", "token_accuracy": ".1%", "exact_match": ".1%", "perplexity": ",.2f"}
 
 
 class PrintingTracker:
@@ -37,11 +37,13 @@ class PrintingTracker:
 
 
 def format_scores(scores: Mapping[str, float | None]) -> str:
-    """A split's scores in one line. A source's loss stands under the source's name."""
-    if scores["loss"] is None:
+    """The scores of a split or an evaluation, in one line. A source's loss stands under the source's name."""
+    if scores.get("loss") is None and scores.get("score") is None:
         return "without a score"
     return "  ".join(
-        f"{name.removeprefix('loss/')} {value:{_SCORE_FORMATS.get(name, '.4f')}}"
-        for name, value in scores.items()
-        if name != "targets" and value is not None
+        format_score(name, value) for name, value in scores.items() if name != "targets" and value is not None
     )
+
+
+def format_score(name: str, value: float) -> str:
+    return f"{name.removeprefix('loss/')} {value:{_SCORE_FORMATS.get(name, '.4f')}}"

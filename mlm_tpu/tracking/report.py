@@ -3,9 +3,11 @@
 from html import escape
 from typing import Any
 
-from mlm_tpu.tracking.charts import draw_charts
+from mlm_tpu.tracking.charts import VALIDATION_SCORES, draw_charts
 from mlm_tpu.tracking.jsonl import MetricsLine
+from mlm_tpu.tracking.printing import format_score
 
+_HEADLINE_SCORES = ("loss", *VALIDATION_SCORES, "mse", "score")
 _PAGE = """\
 <!doctype html>
 <html lang="en">
@@ -50,7 +52,13 @@ def _headline(lines: list[MetricsLine], overview: dict[str, Any] | None) -> str:
     sentences = [f"Step {step:,}{run_size}."]
     latest_by_split = {line["split"]: line for line in lines if line["split"] != "train"}
     for split, line in latest_by_split.items():
-        loss = "no score" if line["loss"] is None else f"loss {line['loss']:.4f}"
-        accuracy = "" if line.get("accuracy") is None else f" and accuracy {line['accuracy']:.1%}"
-        sentences.append(f"At step {line['step']:,}, {split} {loss}{accuracy}.")
+        sentences.append(f"At step {line['step']:,}, {split} {_list_scores(line)}.")
     return " ".join(sentences)
+
+
+def _list_scores(line: MetricsLine) -> str:
+    scores = [format_score(name, line[name]) for name in _HEADLINE_SCORES if line.get(name) is not None]
+    if not scores:
+        return "without a score"
+    *others, last = scores
+    return f"{', '.join(others)} and {last}" if others else last
