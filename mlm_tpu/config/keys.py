@@ -61,14 +61,14 @@ def as_yaml(config: Config) -> str:
 def map_hooks(key: str, value: Any, function: Callable[[str, str], str]) -> Any:
     """The key's value, with `function(key, reference)` in place of each hook that it names.
 
-    A source in `data.train` has keys of the `data` section, and so may name a hook of its own.
+    A source in `data.train` and an entry of `evaluations` have keys of the `data` section, and so may name a hook.
     """
     if isinstance(value, list):
         return [map_hooks(key, item, function) for item in value]
     if isinstance(value, dict):
         section = key.partition(".")[0]
         return {name: map_hooks(f"{section}.{name}", item, function) for name, item in value.items()}
-    if value and has_mark(key, Mark.HOOK):
+    if value and has_mark(key.replace("evaluations.", "data."), Mark.HOOK):
         return function(key, value)
     return value
 

@@ -6,9 +6,10 @@ from itertools import pairwise
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from mlm_tpu.config.evaluations import Evaluation
 from mlm_tpu.config.keys import has_mark, limit
 from mlm_tpu.config.marks import Mark
-from mlm_tpu.config.parsing import VARIABLES_REMEDY, Settings
+from mlm_tpu.config.parsing import VARIABLES_REMEDY, Setting, Settings
 from mlm_tpu.config.schema import Config, nest
 from mlm_tpu.config.sources import SPLITS, Source
 from mlm_tpu.config.yaml_nodes import quote_key
@@ -18,6 +19,8 @@ from mlm_tpu.redaction import redact
 MAX_SOURCES = 10_000
 NO_TRAINING_DATA = "data.train is not set.\nName your text files, for example data.train=corpus.txt."
 _MAX_QUOTED_CHARACTERS = 200
+_HOOK_FORMS = '"file.py:function", or "module:function"'
+_EVALUATION_FORM = "{name: NAME, kind: KIND, path: FILE, ...}"
 
 
 def validate(settings: Settings) -> Config:
@@ -53,6 +56,8 @@ def _require_within_limits(config: Config, settings: Settings) -> None:
 
 def _explain(problems: list[ErrorDetails], settings: Settings) -> str:
     """One message, about the first key that is wrong. A key with several forms has one problem for each."""
+    if problems[0]["loc"][:1] == ("evaluations",):
+        return _explain_evaluations(problems, settings["evaluations"])
     for problem in problems:
         if problem["type"] == "value_error":  # from one of our own validators
             return str(problem["ctx"]["error"])
@@ -65,8 +70,46 @@ def _explain(problems: list[ErrorDetails], settings: Settings) -> str:
     in_source = [problem for problem in problems if _source_key_of(problem)]
     if in_source:
         return f"{place}: {_explain_source(key, in_source)}"
-    expected = '"file.py:function", or "module:function"' if has_mark(key, Mark.HOOK) else _expected(problems)
+    expected = _HOOK_FORMS if has_mark(key, Mark.HOOK) else _expected(problems)
     return f"{place}: {key} cannot be {_describe(value)}.\nExpected: {expected}."
+
+
+def _explain_evaluations(problems: list[ErrorDetails], setting: Setting) -> str:
+    """About the first entry that is wrong, or else about the list."""
+    entries, place = setting
+    first = problems[0]
+    if len(first["loc"]) == 1:
+        if first["type"] == "value_error":
+            return f"{place}: {first['ctx']['error']}"
+        return f"{place}: evaluations is not a list.\nWrite it as [{_EVALUATION_FORM}]."
+
+    index = int(first["loc"][1])
+    entry = entries[index]
+    if not isinstance(entry, dict):
+        return f"{place}: entry {index + 1} of evaluations is not a mapping.\nWrite it as {_EVALUATION_FORM}."
+    name = f" ({quote_key(entry['name'])})" if isinstance(entry.get("name"), str) else ""
+    own_problems = [problem for problem in problems if problem["loc"][:2] == first["loc"][:2]]
+    return f"{place}: in entry {index + 1} of evaluations{name}, {_explain_entry(own_problems)}"
+
+
+def _explain_entry(problems: list[ErrorDetails]) -> str:
+    for problem in problems:
+        if problem["type"] == "value_error":
+            return str(problem["ctx"]["error"]).removeprefix("data.")
+        if problem["type"] == "extra_forbidden" and not _source_key_of(problem):
+            unknown = quote_key(str(problem["loc"][2]))
+            [nearest] = difflib.get_close_matches(unknown, Evaluation.model_fields, n=1, cutoff=0)
+            return f"unknown key {unknown}.\nThe nearest known one is {nearest}."
+
+    key = str(problems[0]["loc"][2])
+    problems = [problem for problem in problems if problem["loc"][2] == key]
+    in_source = [problem for problem in problems if _source_key_of(problem)]
+    if in_source:
+        return _explain_source(key, in_source)
+    if problems[0]["type"] == "missing":
+        return f"{key} is not set.\nWrite the entry as {_EVALUATION_FORM}."
+    expected = _HOOK_FORMS if has_mark(f"data.{key}", Mark.HOOK) else _expected(problems)
+    return f"{key} cannot be {_describe(problems[0]['input'])}.\nExpected: {expected}."
 
 
 def _explain_source(key: str, problems: list[ErrorDetails]) -> str:

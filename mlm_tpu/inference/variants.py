@@ -67,6 +67,10 @@ def parse_variants(texts: Sequence[str], wild_type: str, where: Callable[[int], 
     return [_shifted(variant, offset) for variant in as_written]
 
 
+def mutated_positions(variants: Iterable[Variant]) -> set[int]:
+    return {substitution.position for variant in variants for substitution in variant.substitutions}
+
+
 def require_residue_model(spec: ModelSpec, tokenizer: Tokenizer, wild_type: str) -> None:
     """Refuse a model that cannot score this wild type's variants."""
     if spec.traits.has_decoder:
@@ -106,13 +110,15 @@ class VariantScorer:
         self._wild_ids = [tokenizer.vocabulary[residue] for residue in wild_type]
         self._log_probabilities: dict[int, np.ndarray] = {}  # [vocab_size], by position
 
-    def __call__(self, variants: Sequence[Variant]) -> np.ndarray:
-        """[variants]: above 0 where the model prefers the variant to the wild type."""
+    def __call__(self, variants: Sequence[Variant], bar: console.ProgressBar | None = None) -> np.ndarray:
+        """[variants]: above 0 where the model prefers the variant to the wild type. `bar` counts forward passes."""
         require_known_residues(variants, self._tokenizer)
-        mutated = {substitution.position for variant in variants for substitution in variant.substitutions}
-        positions = sorted(mutated - self._log_probabilities.keys())
+        positions = sorted(mutated_positions(variants) - self._log_probabilities.keys())
         predictions = self._runner.log_probabilities(self._weights, map(self._masked_query, positions))
-        self._log_probabilities.update(zip(positions, predictions, strict=True))
+        for position, log_probabilities in zip(positions, predictions, strict=True):
+            self._log_probabilities[position] = log_probabilities
+            if bar:
+                bar.done += 1
         return np.array([sum(map(self._log_ratio, variant.substitutions)) for variant in variants])
 
     def _log_ratio(self, substitution: Substitution) -> float:

@@ -47,6 +47,9 @@ def _data_paths(config: Config) -> Iterator[tuple[str, str]]:
     for split in ("train", "validation", "test"):
         for path in config.data.paths(split):
             yield f"data.{split}", path
+    for evaluation in config.evaluations:
+        for path in evaluation.paths:
+            yield f"A file of the evaluation {evaluation.name}", path
 
 
 def _require_in_bucket(key: str, path: str | None) -> None:

@@ -30,7 +30,7 @@ def start(config: Config) -> None:
     console.say(f"Devices: {devices.describe()}")
     settings = {key: value for key, value in config.flat().items() if not has_mark(key, Mark.PER_HOST)}
     versions = {f"the version of {package}": version(package) for package in ("mlm-tpu", "jax")}
-    _require_alike(cluster.gather(lambda: settings | versions))
+    require_alike(cluster.gather(lambda: settings | versions))
 
 
 def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool, workers: Workers = EVERY_CORE) -> RunPlan:
@@ -54,7 +54,7 @@ def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool, worke
 
     inputs = cluster.leader_first(read, "the first host to build the tokenizer")
     if hosts > 1:
-        _require_alike(cluster.gather(lambda: _contents(inputs)))
+        require_alike(cluster.gather(lambda: _contents(inputs)))
         stores = Stores(inputs, workers)
         cluster.on_leader(stores.cut_files, "the first host to divide the files")
         cluster.gather(lambda: stores.tokenize_share(jax.process_index(), hosts), "the token store")
@@ -67,7 +67,7 @@ def _contents(inputs: RunInputs) -> dict[str, str]:
     return contents | {"the tokenizer": inputs.tokenizer.batch_fingerprint}
 
 
-def _require_alike(values_by_host: list[dict[str, Any]]) -> None:
+def require_alike(values_by_host: list[dict[str, Any]]) -> None:
     first, *others = values_by_host
     for host, other in enumerate(others, 1):
         for key in first | other:

@@ -1,0 +1,1 @@
+"""Downstream scores of a model: one file for each kind of `evaluations`."""
