@@ -285,7 +285,7 @@ def _to_scalar_cells(column: pa.Array, classes: dict[str, str] | None) -> list[s
     if pa.types.is_floating(column.type):
         return ["" if cell == "nan" else cell for cell in cells]
     if classes and pa.types.is_integer(column.type):
-        return [classes.get(cell or "", cell) for cell in cells]
+        return [classes.get(cell or "") for cell in cells]
     return cells
 
 

@@ -10,12 +10,15 @@ from mlm_tpu.errors import UserError
 from mlm_tpu.readers import context as limits
 from mlm_tpu.readers.columns import find_columns, normalize_name
 from mlm_tpu.readers.context import RawRecord, ReadContext
-from mlm_tpu.readers.input_file import NOT_TEXT, InputFile, NumberedLine
+from mlm_tpu.readers.input_file import NOT_TEXT, InputFile, LineBlock, NumberedLine
 
 EXTENSIONS = (".conll", ".conllu", ".conll03", ".conll2003", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
 
 _SAMPLE_LINES = 1000
 _MIN_SHARE = 0.9  # of the first lines, for what they have in common to hold for the file
+_MIN_SENTENCES = 3
+_MAX_MEAN_SENTENCE_LENGTH = 100
+_MAX_MEAN_WORD_LENGTH = 15
 _CONLL_U_COLUMNS = 10
 _CONLL_U_TAG_COLUMN = 3  # UPOS
 _DOCUMENT_START = "-DOCSTART-"
@@ -47,19 +50,22 @@ class _Columns(NamedTuple):
 
 def looks_like_conll(head: str) -> bool:
     """Whether the lines have one width and no phrases, and either entity tags or blank lines between sentences."""
-    sentences = list(_group_lines(enumerate(head.split("\n")[:_SAMPLE_LINES], 1)))
+    lines = LineBlock(1, head).lines()
+    sentences = list(_group_lines(islice(lines, _SAMPLE_LINES)))
     rows = [line.cells for sentence in sentences for line in sentence]
     width = _commonest_width(rows)
-    regular = [cells for cells in rows if len(cells) == width and " " not in cells[0] + cells[-1]]
+    regular = [cells for cells in rows if len(cells) == width and " " not in "".join(cells)]
     if width < 2 or len(rows) < 2 or len(regular) < _MIN_SHARE * len(rows):
         return False
     tags = [cells[-1] for cells in regular]
-    has_sentences = 1 < len(sentences) <= len(rows) / 2
     has_entity_tags = _holds_for_most(_ENTITY_TAG, tags) and any(len(tag) > 2 for tag in tags)
     if has_entity_tags:
         return len(sentences) > 1 or (width == 2 and "O" in tags)
+    # A table of sequences or variants may have a few blank lines too.
+    has_sentences = len(sentences) >= _MIN_SENTENCES and 2 <= len(rows) / len(sentences) <= _MAX_MEAN_SENTENCE_LENGTH
+    has_words = sum(len(cells[0]) for cells in regular) <= _MAX_MEAN_WORD_LENGTH * len(regular)
     has_repeated_tags = len(set(tags)) <= len(tags) / 2
-    return has_sentences and (has_repeated_tags or "\t" in head)
+    return has_sentences and has_words and has_repeated_tags
 
 
 def read_conll(file: InputFile, context: ReadContext) -> Iterator[RawRecord]:
@@ -84,8 +90,9 @@ def read_sentences(file: InputFile, context: ReadContext) -> Iterator[Sentence]:
 
 
 def _lines(file: InputFile, context: ReadContext) -> Iterator[NumberedLine]:
+    """From the header's last line on, which names the columns."""
     lines = chain.from_iterable(block.lines() for block in file.line_blocks(keep_undecodable=True))
-    return islice(lines, context.options.header or 0, None)
+    return islice(lines, (context.options.header or 1) - 1, None)
 
 
 def _within_limits(lines: Iterator[NumberedLine], context: ReadContext) -> Iterator[NumberedLine]:
@@ -142,8 +149,9 @@ def _choose_columns(sentences: list[list[_Line]], context: ReadContext) -> _Colu
     width = _commonest_width([line.cells for line in lines])
     first_cells = [line.cells[0] for line in lines if not line.cells[0].startswith("#")]
     is_numbered = width > 2 and "1" in first_cells and _holds_for_most(_WORD_NUMBER, first_cells)
-    has_header = options.header is None and _is_header(lines[0].cells, context)
-    names = lines[0].cells if has_header else [""] * width
+    first = lines[0]
+    has_header = _is_header(first.cells, context) if options.header is None else first.number == options.header
+    names = first.cells if has_header and len(first.cells) == width else [""] * width
 
     word = _configured_column(options.columns, "data.column", names, context)
     if word is None:
@@ -151,7 +159,7 @@ def _choose_columns(sentences: list[list[_Line]], context: ReadContext) -> _Colu
     tag = _configured_column(options.label_columns, "data.label", names, context)
     if tag is None and word < width - 1:
         tag = _CONLL_U_TAG_COLUMN if is_numbered and width == _CONLL_U_COLUMNS else width - 1
-    return _Columns(len(names), word, tag, is_numbered, lines[0].number if has_header else None)
+    return _Columns(width, word, tag, is_numbered, first.number if has_header else None)
 
 
 def _is_header(cells: list[str], context: ReadContext) -> bool:
@@ -160,7 +168,7 @@ def _is_header(cells: list[str], context: ReadContext) -> bool:
     configured = [column for column in (*options.columns, *options.label_columns) if isinstance(column, str)]
     if configured:
         return names.issuperset(map(normalize_name, configured))
-    return bool(names & _USUAL_WORD_NAMES) and normalize_name(cells[-1]) in _USUAL_TAG_NAMES and cells[-1] != "POS"
+    return bool(names & _USUAL_WORD_NAMES) and normalize_name(cells[-1]) in _USUAL_TAG_NAMES
 
 
 def _configured_column(wanted: tuple[int | str, ...], key: str, names: list[str], context: ReadContext) -> int | None:

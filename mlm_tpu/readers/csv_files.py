@@ -95,8 +95,8 @@ def _blocks(file: InputFile) -> Iterator[LineBlock]:
 
 
 def _reader(lines: Iterable[str], layout: CsvLayout) -> Iterator[list[str]]:
-    quoting = csv.QUOTE_MINIMAL if layout.has_quoting else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=layout.delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    quote = '"' if layout.has_quoting else None
+    return csv.reader(lines, delimiter=layout.delimiter, quotechar=quote, skipinitialspace=True, strict=True)
 
 
 def _plain_rows(block: LineBlock, layout: CsvLayout, selection: ColumnSelection) -> RecordBatch | None:

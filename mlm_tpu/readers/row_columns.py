@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlm_tpu.errors import UserError
+from mlm_tpu.readers import non_text
 from mlm_tpu.readers.columns import (
     configured_columns,
     describe_columns,
@@ -21,7 +22,7 @@ from mlm_tpu.readers.spelled_lists import parse_list
 from mlm_tpu.readers.table import Cell, Table, as_text
 
 USUAL_WORDS_NAMES = {"tokens", "words"}
-USUAL_LABEL_NAMES = {"label", "labels", "class", "category", "target", "tag", "tags", "ner", "ner_tags", "score"}
+_USUAL_LABEL_NAMES = {"label", "labels", "class", "category", "target", "tag", "tags", "ner", "ner_tags", "score"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ def choose_row_columns(table: Table, context: ReadContext) -> RowColumns:
 
     text = _text_columns(table, label, {*pair, *label, *split}, context)
     columns = RowColumns(text, pair, label, split, group, file_group)
+    context.detected.names = [*table.names, *table.nested_names]
+    context.detected.text_columns = text
     _check_header(table, columns, context)
     for field, indices in {"text": text, "pair": pair, "label": label, "split": split}.items():
         if indices:
@@ -91,7 +94,26 @@ def _text_columns(table: Table, label: list[int], taken: set[int], context: Read
     words = _words_column(table, free, label)
     if words is not None:
         return [words]
-    return [detect_text_column(table.names, table.nested_names, _sample_as_text(table), context, among=free)]
+    detected = detect_text_column(table.names, table.nested_names, _sample_as_text(table), context, among=free)
+    _check_detected_text(table, detected, free, context)
+    return [detected]
+
+
+def _check_detected_text(table: Table, detected: int, free: list[int], context: ReadContext) -> None:
+    """Refuse a column of URLs, ids or the like, if another has text."""
+
+    def kind_of(index: int) -> str | None:
+        return non_text.classify([as_text(cell or "") for cell in table.sample_of(index)])
+
+    kind = kind_of(detected)
+    if kind in (None, non_text.MARKUP):
+        return
+    with_text = [index for index in free if any(table.sample_of(index)) and kind_of(index) in (None, non_text.MARKUP)]
+    if with_text:
+        raise UserError(
+            f"{context.file}: the column {_describe(table, [detected])} holds {kind}, "
+            f"and there is text in {_describe(table, with_text)}.\nSet data.column to the one to read."
+        )
 
 
 def _words_column(table: Table, free: list[int], label: list[int]) -> int | None:
@@ -133,7 +155,7 @@ def _check_header(table: Table, columns: RowColumns, context: ReadContext) -> No
 
 
 def _starts_with_label_name(cells: list[Cell | None]) -> bool:
-    return bool(cells) and normalize_name(str(cells[0])) in USUAL_LABEL_NAMES and cells.count(cells[0]) == 1
+    return bool(cells) and normalize_name(str(cells[0])) in _USUAL_LABEL_NAMES and cells.count(cells[0]) == 1
 
 
 def _is_header_like_rows(table: Table, columns: RowColumns, context: ReadContext) -> bool:

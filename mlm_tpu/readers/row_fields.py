@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers.columns import normalize_name
 from mlm_tpu.readers.row_columns import USUAL_WORDS_NAMES, RowColumns
-from mlm_tpu.readers.spelled_lists import parse_list
+from mlm_tpu.readers.spelled_lists import is_abbreviated_list, parse_list
 from mlm_tpu.readers.table import Cell, Table, as_text
 
 _SPLIT_BY_NAME = {
@@ -57,6 +57,9 @@ class RowFields:
         if len(columns) > 1:
             return [self._names[index] for index in columns if self._is_set(cells, index)]
         label = self._unspelled(cells[columns[0]])
+        if self._spells_lists and isinstance(label, str) and is_abbreviated_list(label):
+            cause = f"the list in the column {self._names[columns[0]]!r} was shortened with '...' when it was saved"
+            raise BadCellError(cause, "Save the table as JSON Lines or Parquet")
         separator = self._options.label_separator
         if separator is None or isinstance(label, list):
             return label

@@ -1,6 +1,6 @@
 """Reading labelled data: rows with named fields, where a corpus for pretraining has one text per record."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
@@ -17,7 +17,9 @@ from mlm_tpu.readers.input_file import InputFile
 from mlm_tpu.readers.json_files import json_lines_table, json_table
 from mlm_tpu.readers.row_columns import choose_row_columns
 from mlm_tpu.readers.row_fields import BadCellError, RowFields
+from mlm_tpu.readers.samples import Sample
 from mlm_tpu.readers.table import Cell, Table, as_text
+from mlm_tpu.readers.table_checks import check_agreement
 from mlm_tpu.storage import Location
 
 __all__ = ["Cell", "Row", "as_text", "read_rows"]
@@ -70,6 +72,7 @@ def read_rows(corpus: Corpus, context: ReadContext, bar: ProgressBar | None = No
 
 
 def _raw_rows(corpus: Corpus, context: ReadContext, bar: ProgressBar | None) -> Generator[Row, None, None]:
+    first_table = None
     for path in corpus.files:
         bytes_before = bar.done if bar else 0
         for row in _file_rows(corpus, path, context):
@@ -78,6 +81,12 @@ def _raw_rows(corpus: Corpus, context: ReadContext, bar: ProgressBar | None) -> 
             yield row
         if bar:
             bar.done = bytes_before + corpus.snapshots[path].size
+        if context.detected.text_columns:
+            table = Sample(path, context.detected, [])
+            first_table = first_table or table
+            for finding in check_agreement(corpus, first_table, table):
+                if finding.refuses:
+                    raise UserError(finding.message)
 
 
 def _file_rows(corpus: Corpus, path: Location, context: ReadContext) -> Iterator[Row]:
@@ -114,7 +123,7 @@ def _conll_rows(path: Location, file: InputFile, context: ReadContext) -> Iterat
         yield Row(sentence.words, path, sentence.first_line, label=sentence.tags)
 
 
-def _refuse_columns(wanted: dict[str, object], description: str) -> None:
+def _refuse_columns(wanted: Mapping[str, object], description: str) -> None:
     for key, column in wanted.items():
         if column is not None:
             raise UserError(
@@ -130,7 +139,8 @@ def _table_rows(path: Location, table: Table, context: ReadContext) -> Iterator[
     needs_values = bool(columns.split) or len(columns.label) > 1
     for place, values in table.read(used):
         if None in values:
-            cause = f"the column {table.name(used[values.index(None)])!r} holds no text, number or flat list"
+            name = table.name(used[values.index(None)])
+            cause = f"the column {name!r} holds an object, a nested list, broken text or a class without a name"
             context.report_bad_record(place, cause, "Fix it, choose another column or a nested field")
             continue
         cells = {index: _strip(value) for index, value in zip(used, values, strict=True) if value is not None}

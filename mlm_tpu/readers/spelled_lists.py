@@ -30,6 +30,11 @@ def parse_list(cell: str) -> list[str] | None:
     return items
 
 
+def is_abbreviated_list(cell: str) -> bool:
+    """NumPy spells an array of over 1,000 items as `[0 1 2 ... 7 8 9]`."""
+    return " ... " in cell and parse_list(cell.replace(" ... ", " ")) is not None
+
+
 def _item_text(spelling: str) -> str | None:
     if not spelling.startswith(("'", '"')):
         return _CONSTANTS.get(spelling, spelling)
