@@ -44,7 +44,7 @@ def prepare(work: Work, overrides: list[str]) -> None:
     write_manifest_and_tokenizer(plan)
     [source] = plan.dataset.train.sources
     records = source.load(np.arange(source.blocks))
-    lengths = np.minimum(records.lengths, SizeTable(plan.loader.task, LENGTH).max_tokens)
+    lengths = np.minimum(records.lengths, SizeTable.of_task(plan.loader.task, LENGTH).max_tokens)
     np.savez(folder / "records.npz", tokens=records.read(records.starts, lengths), lengths=lengths)
 
 

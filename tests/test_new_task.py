@@ -140,7 +140,7 @@ def task(tokenizer):
 @pytest.fixture(scope="module")
 def config():
     schedule = "optimizer={name: adamw, lr: 5e-3, warmup_steps: 10, decay_steps: 60}"
-    return tiny("unread", "unused", "model.arch=megatron-bert", "batch.accumulate=2", schedule, "train.eval_every=10")
+    return tiny("unread", "unused", "model.arch=megatron-bert", "batch.accumulate=2", schedule)
 
 
 @pytest.fixture(scope="module")
@@ -188,6 +188,7 @@ def test_it_learns_and_its_own_metric_chooses_the_best_checkpoint(tokenizer, tas
             batches,
             last_step=60,
             settings=config.train.model_copy(update={"save_every": 1000}),
+            eval_every=10,
             validation=Validation(lambda weights: evaluator(weights).scores, objective.metrics[0]),
             checkpoints=Checkpoints(tmp_path),
             tracker=tracker,

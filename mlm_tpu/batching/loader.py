@@ -1,5 +1,6 @@
 """The data loader: from a planned batch to the arrays that its task declares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,9 +10,8 @@ from mlm_tpu.batching.packed_window import PlannedBatch
 from mlm_tpu.batching.packing import Bucket
 from mlm_tpu.batching.planner import BatchPlanner
 from mlm_tpu.store.arrays import Ints
-from mlm_tpu.tasks.hashing import Purpose, hashed
 from mlm_tpu.tasks.ragged import Ragged
-from mlm_tpu.tasks.task import ArraySpec, Axis, Content, Examples, Task
+from mlm_tpu.tasks.task import ArraySpec, Axis, Content, EncodedExamples, Task
 
 Arrays = dict[str, np.ndarray]  # by name, each [rows, length] or [rows, targets]
 PREFETCHED_BATCHES = 4
@@ -21,6 +21,7 @@ PREFETCHED_BATCHES = 4
 class Loader:
     task: Task
     planner: BatchPlanner
+    encode: Callable[[PlannedBatch], EncodedExamples]
     collate: CollateHook | None = None
 
     def batch(self, number: int, rows: Ints | None = None) -> Arrays:
@@ -37,7 +38,8 @@ class Loader:
         """A batch of padding alone, in this bucket's shapes."""
         widths = {Axis.INPUTS: bucket.length, Axis.TARGETS: bucket.targets}
         return {
-            spec.name: np.full((bucket.rows, widths[spec.axis]), spec.padding, spec.dtype) for spec in self.task.arrays
+            spec.name: np.full((bucket.rows, widths[spec.axis], *spec.shape), spec.padding, spec.dtype)
+            for spec in self.task.arrays
         }
 
     def for_source(self, source: int) -> "Loader | None":
@@ -46,12 +48,9 @@ class Loader:
         return replace(self, planner=self.planner.with_sampler(sampler)) if sampler else None
 
     def read(self, planned: PlannedBatch) -> Arrays:
-        keys = hashed(Purpose.CORRUPTION, self.planner.seed, planned.examples.epochs, planned.examples.ids)
-        text = planned.reader.read(planned.examples.indices, keys)
-        encoded = self.task.encode(Examples(text, Ragged(planned.lengths), keys))
-
-        inputs = _PackedAxis(planned.rows, encoded.inputs, planned.bucket.length)
-        targets = _PackedAxis(planned.rows, encoded.targets, planned.bucket.targets)
+        encoded = self.encode(planned)
+        inputs = PackedAxis(planned.rows, encoded.inputs, planned.bucket.length)
+        targets = PackedAxis(planned.rows, encoded.targets, planned.bucket.targets)
         arrays = {}
         for spec in self.task.arrays:
             axis = inputs if spec.axis is Axis.INPUTS else targets
@@ -68,7 +67,7 @@ class Loader:
         return arrays
 
 
-class _PackedAxis:
+class PackedAxis:
     """Where examples that lie end to end go in an array of [rows, width]."""
 
     def __init__(self, rows: Ragged, examples: Ragged, width: int) -> None:
@@ -79,6 +78,10 @@ class _PackedAxis:
 
     def pad(self, values: np.ndarray, spec: ArraySpec) -> np.ndarray:
         """[examples.size] -> [rows, width]."""
-        array = np.full(self._is_used.shape, spec.padding, spec.dtype)
+        array = np.full((*self._is_used.shape, *spec.shape), spec.padding, spec.dtype)
         array[self._is_used] = values
         return array
+
+    def unpad(self, array: np.ndarray) -> np.ndarray:
+        """[rows, width] -> [examples.size]."""
+        return array[self._is_used]

@@ -7,12 +7,13 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from mlm_tpu.errors import UserError
-from mlm_tpu.tasks.task import Task
+from mlm_tpu.tasks.task import DenoisingTask
 
 
 @dataclass(frozen=True)
@@ -32,22 +33,38 @@ class RowPattern(NamedTuple):
 
 
 class SizeTable:
-    """The input and target positions that an example takes, by its length in tokens, up to `max_tokens`."""
+    """The input and target positions that an example takes, by its length.
 
-    def __init__(self, task: Task, max_length: int) -> None:
+    The inputs never shrink with the length. The targets may, where a "length" is a size class of `labelled.py`.
+    """
+
+    def __init__(self, inputs: list[int], targets: list[int]) -> None:
+        self.inputs = inputs
+        self.targets = targets
+        self.max_tokens = len(inputs) - 1
+        self._most_targets_up_to = list(accumulate(targets, max))
+        self._fewest_targets_from = list(accumulate(reversed(targets), min))[::-1]
+
+    @classmethod
+    def of_task(cls, task: DenoisingTask, max_length: int) -> "SizeTable":
+        """By the length in tokens, up to the longest that fits a row."""
         too_many_tokens = max_length
         while task.sizes(np.array([too_many_tokens])).inputs[0] <= max_length:
             too_many_tokens *= 2
         sizes = task.sizes(np.arange(too_many_tokens + 1))
-        self.max_tokens = int(np.searchsorted(sizes.inputs, max_length, side="right")) - 1
-        if self.max_tokens < 1:
+        max_tokens = int(np.searchsorted(sizes.inputs, max_length, side="right")) - 1
+        if max_tokens < 1:
             raise UserError(f"batch.max_length ({max_length}) leaves no room for text.\nRaise it.")
-        self.inputs: list[int] = sizes.inputs[: self.max_tokens + 1].tolist()
-        self.targets: list[int] = np.maximum.accumulate(sizes.targets[: self.max_tokens + 1]).tolist()
+        targets = np.maximum.accumulate(sizes.targets[: max_tokens + 1])
+        return cls(sizes.inputs[: max_tokens + 1].tolist(), targets.tolist())
 
     def longest_within(self, inputs: int, targets: int) -> int:
-        """The length of the longest example that fits so many input and target positions."""
-        return min(bisect_right(self.inputs, inputs), bisect_right(self.targets, targets)) - 1
+        """A length beyond which no example fits so many input and target positions."""
+        return min(bisect_right(self.inputs, inputs), bisect_right(self._fewest_targets_from, targets)) - 1
+
+    def all_fit_up_to(self, bucket: Bucket) -> int:
+        """The length up to which every example fits a row of this bucket."""
+        return min(bisect_right(self.inputs, bucket.length), bisect_right(self._most_targets_up_to, bucket.targets)) - 1
 
 
 def pack(
@@ -63,9 +80,7 @@ def pack(
     packed: list[list[RowPattern]] = [[] for _ in buckets]
     for index in reversed(range(len(buckets))):
         bucket = buckets[index]
-        longest_in_shorter_buckets = max(
-            (sizes.longest_within(shorter.length, shorter.targets) for shorter in buckets[:index]), default=0
-        )
+        longest_in_shorter_buckets = max(map(sizes.all_fit_up_to, buckets[:index]), default=0)
         rows = 0
         while lengths_left:
             needs_this_bucket = lengths_left[-1] > longest_in_shorter_buckets
@@ -105,6 +120,7 @@ def _fill_row(lengths_left: list[int], remaining: list[int], sizes: SizeTable, b
             return row
         length = lengths_left[index]
         count = min(remaining[length], free_inputs // sizes.inputs[length], free_targets // sizes.targets[length])
-        row[length] = count
+        if count:
+            row[length] = count
         free_inputs -= count * sizes.inputs[length]
         free_targets -= count * sizes.targets[length]

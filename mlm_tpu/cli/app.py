@@ -23,7 +23,7 @@ RUN_AGAIN = 75
 CTRL_C = 130
 
 app = typer.Typer(
-    help="Pretrain BERT-style masked LMs and T5, from text files to a model that PyTorch loads.",
+    help="Pretrain and fine-tune BERT-style masked LMs and T5, from text files to a model that PyTorch loads.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -75,9 +75,9 @@ def inspect(
     config: ConfigName,
     overrides: Overrides = None,
     records: Annotated[bool, typer.Option("--records", help="Print every training record as read, in JSON.")] = False,
-    count: Annotated[int, typer.Option(min=1, help="How many corrupted examples to show.")] = 5,
+    count: Annotated[int, typer.Option(min=1, help="How many examples to show.")] = 5,
 ) -> None:
-    """Show corrupted examples as the model sees them."""
+    """Show examples as the model sees them."""
     from mlm_tpu.commands import inspect
 
     loaded = load_config(config, overrides or ())
@@ -110,12 +110,13 @@ def evaluate(
     """Score the run's latest checkpoint, or model.init_from."""
     loaded = load_config(config, overrides or ())
     from mlm_tpu.commands.evaluate import evaluate
+    from mlm_tpu.tracking.printing import format_scores
 
     scores = evaluate(loaded, split)
-    text = "step {step}  {split} loss {loss:.4f}  accuracy {accuracy:.2%}  perplexity {perplexity:.2f}"
-    if scores["loss"] is None:
-        text = "step {step}  {split} without a score"
-    print(json.dumps(scores) if as_json else text.format(**scores))
+    if as_json:
+        print(json.dumps(scores))
+        return
+    print(f"step {scores.pop('step')}  {scores.pop('split')} {format_scores(scores)}")
 
 
 @app.command()

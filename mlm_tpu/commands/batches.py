@@ -29,5 +29,6 @@ def batches(
     numbers = count() if split == "train" else loader.planner.first_epoch()
     loaded = map_ahead(loader.batch, numbers, workers=1, ahead=PREFETCHED_BATCHES)
     if format == "hf":
-        return (as_transformers_batch(batch, loader.task) for batch in loaded)
+        one_label_per_row = config.objective.name in ("classification", "regression")
+        return (as_transformers_batch(batch, loader.task, one_label_per_row=one_label_per_row) for batch in loaded)
     return loaded

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from mlm_tpu import console
-from mlm_tpu.commands.stages.dataset import Split
+from mlm_tpu.commands.labelled_stats import describe_labelled_data, labelled_data_warnings
+from mlm_tpu.commands.stages.dataset import Dataset, Split
+from mlm_tpu.commands.stages.labelled_dataset import LabelledDataset
 from mlm_tpu.commands.stages.run_plan import RunPlan
 from mlm_tpu.commands.stages.task import target_share
 from mlm_tpu.config.sources import SPLITS
@@ -25,7 +27,12 @@ _BAR_WIDTH = 40
 
 
 def describe_data(plan: RunPlan) -> Iterator[str]:
-    dataset = plan.dataset
+    if isinstance(plan.dataset, LabelledDataset):
+        return describe_labelled_data(plan, plan.dataset)
+    return _describe_corpus(plan, plan.dataset)
+
+
+def _describe_corpus(plan: RunPlan, dataset: Dataset) -> Iterator[str]:
     store = dataset.train.store
     counts = store.counts
     files = sum(len(corpus.files) for corpus in plan.inputs.sources.corpora["train"])
@@ -51,7 +58,7 @@ def describe_data(plan: RunPlan) -> Iterator[str]:
         remedy = "; data.deduplicate=true removes them" if store.duplicates else ""
         yield f"Duplicates: {store.duplicates:,} kept{remedy}"
 
-    yield _describe_tokenizer(plan)
+    yield _describe_tokenizer(plan, dataset)
     max_tokens = None if plan.config.batch.packing == "concat" else plan.loader.planner.sizes.max_tokens
     for name in SPLITS:
         if name in dataset.splits:
@@ -68,15 +75,21 @@ def draw_length_histogram(histogram: LengthHistogram) -> Iterator[str]:
 
 
 def warn_about_data(plan: RunPlan) -> None:
-    for warning in (*_reading_warnings(plan), *_masking_warnings(plan), *_validation_warnings(plan)):
+    dataset = plan.dataset
+    if isinstance(dataset, LabelledDataset):
+        warnings = list(labelled_data_warnings(plan, dataset))
+    else:
+        kinds = (_reading_warnings, _masking_warnings, _validation_warnings)
+        warnings = [warning for find in kinds for warning in find(plan, dataset)]
+    for warning in warnings:
         console.warn(warning)
 
 
-def _describe_tokenizer(plan: RunPlan) -> str:
-    store = plan.dataset.train.store
+def _describe_tokenizer(plan: RunPlan, dataset: Dataset) -> str:
+    store = dataset.train.store
     per_word = f"{_tokens_per_word(store):,.2f} tokens per word, " if store.counts["words"] else ""
     unknown = f"{store.counts['unknown_tokens'] / store.tokens:.2%} unknown"
-    dropped_share = _dropped_share(plan, "train")
+    dropped_share = _dropped_share(plan, dataset, "train")
     dropped = f", {dropped_share:.2%} of the characters dropped" if dropped_share else ""
     return f"Tokenizer: {plan.inputs.tokenizer.size:,} tokens; {per_word}{unknown}{dropped}"
 
@@ -111,30 +124,30 @@ def _describe_split(split: Split, max_tokens: int | None) -> str:
     return f"{size}; {long_records:,} longer than {max_tokens} tokens are {outcomes[split.overlong]}"
 
 
-def _reading_warnings(plan: RunPlan) -> Iterator[str]:
-    store = plan.dataset.train.store
+def _reading_warnings(plan: RunPlan, dataset: Dataset) -> Iterator[str]:
+    store = dataset.train.store
     unknown_share = store.counts["unknown_tokens"] / store.tokens
     if unknown_share > _MAX_UNKNOWN_SHARE:
         yield f"{unknown_share:.1%} of the tokens are unknown to the tokenizer. Check data.column and tokenizer.source."
     for name in plan.inputs.sources.corpora:
-        dropped_share = _dropped_share(plan, name)
+        dropped_share = _dropped_share(plan, dataset, name)
         if dropped_share > _MAX_UNKNOWN_SHARE:
             yield (
                 f"The tokenizer drops {dropped_share:.1%} of the characters of data.{name}, with no unknown token in "
                 "their place. Use a tokenizer that covers this text, or one that keeps accents."
             )
-        skipped = plan.dataset.splits[name].store.counts["skipped"]
+        skipped = dataset.splits[name].store.counts["skipped"]
         if skipped:
             yield f"{skipped:,} bad record(s) of data.{name} were skipped. data.on_error=stop shows the first."
     if len(plan.inputs.tokenizer.residues) >= _AMINO_ACIDS and residues.look_like_dna(store.counts):
         yield "The tokenizer is for proteins, but the records look like DNA. Check data.column, or use dna."
-    if plan.dataset.holds_sequences and plan.config.batch.packing == "concat":
+    if dataset.holds_sequences and plan.config.batch.packing == "concat":
         yield "With batch.packing=concat, each sequence attends to its neighbours. The default keeps them apart."
 
 
-def _dropped_share(plan: RunPlan, split: str) -> float:
+def _dropped_share(plan: RunPlan, dataset: Dataset, split: str) -> float:
     """The share of a split's characters that leave no token. For a store without that count, it is of a sample."""
-    counts = plan.dataset.splits[split].store.counts
+    counts = dataset.splits[split].store.counts
     if not counts["words"]:  # The records came as token ids.
         return 0
     if not counts["characters"]:
@@ -153,7 +166,7 @@ def _first_records(corpus: Corpus) -> Iterator[str]:
             return
 
 
-def _masking_warnings(plan: RunPlan) -> Iterator[str]:
+def _masking_warnings(plan: RunPlan, dataset: Dataset) -> Iterator[str]:
     if not plan.config.objective.whole_word:
         return
     share = target_share(plan.loader)
@@ -162,7 +175,7 @@ def _masking_warnings(plan: RunPlan) -> Iterator[str]:
             f"objective.whole_word gives only {share:.0%} of the targets that objective.rate asks for, since few "
             "words are that short. Remove it, or use longer records."
         )
-    store = plan.dataset.train.store
+    store = dataset.train.store
     lacks_spaces = _tokens_per_word(store) > _MAX_TOKENS_PER_SPACED_WORD
     if lacks_spaces and plan.inputs.tokenizer.origin.kind == "unrecorded":
         yield (
@@ -171,17 +184,17 @@ def _masking_warnings(plan: RunPlan) -> Iterator[str]:
         )
 
 
-def _validation_warnings(plan: RunPlan) -> Iterator[str]:
+def _validation_warnings(plan: RunPlan, dataset: Dataset) -> Iterator[str]:
     settings = plan.config.data
-    if "validation" not in plan.dataset.splits:
+    if "validation" not in dataset.splits:
         if settings.holdout:
             unit = "value to hold out by" if settings.holdout_by else "distinct record"
             yield f"The corpus has only one {unit}, so it trains without validation."
         return
 
-    train_records = plan.dataset.train.histogram().records
-    validation_records = plan.dataset.splits["validation"].histogram().records
-    if plan.dataset.leaked:
-        yield f"{plan.dataset.leaked:,} of {validation_records:,} validation records are in data.train too."
+    train_records = dataset.train.histogram().records
+    validation_records = dataset.splits["validation"].histogram().records
+    if dataset.leaked:
+        yield f"{dataset.leaked:,} of {validation_records:,} validation records are in data.train too."
     elif settings.holdout_by and not settings.validation and validation_records > train_records:
         yield "The held-out groups have more records than are left to train on. Change data.holdout_by."

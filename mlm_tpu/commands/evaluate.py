@@ -6,8 +6,11 @@ import jax
 
 from mlm_tpu.commands.stages import hosts
 from mlm_tpu.commands.stages.inputs import RunInputs, read_inputs
+from mlm_tpu.commands.stages.labelled_dataset import LabelledSplit
 from mlm_tpu.commands.stages.loaders import load_split
+from mlm_tpu.commands.stages.model import with_head
 from mlm_tpu.commands.stages.run_plan import model_spec
+from mlm_tpu.commands.stages.scoring import compile_scorer
 from mlm_tpu.commands.stages.tokenizer import tokenizer_changes
 from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config
@@ -18,7 +21,7 @@ from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import model_changes
 from mlm_tpu.training.checkpoints import Checkpoints
-from mlm_tpu.training.trainer import build_trainer, compile_evaluator
+from mlm_tpu.training.trainer import build_trainer
 
 
 @faults.explained()
@@ -35,15 +38,23 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
     _require_same_model(inputs)
     spec = model_spec(inputs)
     split, loader = load_split(inputs, split_name)
+    if isinstance(split, LabelledSplit):
+        spec = with_head(spec, split.head)
 
     devices.enable_compilation_cache(inputs.sources.cache.programs)
     trainer = build_trainer(spec, objective_for(spec), config, jax.devices(), memory.cluster_limit())
     if step:
         weights = checkpoints.weights(step, trainer.state_shapes.weights)
     else:
-        weights = shard_weights(trainer.placement.mesh, load_initial_weights(inputs, spec))
-    evaluator = compile_evaluator(trainer, split.name, loader, split.source_names)
-    return {"split": split.name, "step": step, **evaluator(weights).scores}
+        loaded = load_initial_weights(inputs, spec)
+        if loaded.keys() != trainer.network.shapes.keys():
+            raise UserError(
+                f"{folder.path} holds no checkpoint, and model.init_from has no trained head for these labels.\n"
+                "Train first."
+            )
+        weights = shard_weights(trainer.placement.mesh, loaded)
+    scorer = compile_scorer(trainer, split, loader, inputs.tokenizer)
+    return {"split": split.name, "step": step, **scorer(weights).scores}
 
 
 def _require_same_model(inputs: RunInputs) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 from mlm_tpu.batching.packing import Bucket
 from mlm_tpu.commands.stages.run_plan import RunPlan
 from mlm_tpu.config.schema import Config
-from mlm_tpu.models.costs import train_flops
 from mlm_tpu.models.network import Network
 from mlm_tpu.training.compiling import CompiledStep
 from mlm_tpu.training.gradient_accumulation import microbatch_rows
@@ -23,7 +22,7 @@ def plan_stats(run_plan: RunPlan, devices: int, compiled: CompiledStep | None = 
     for bucket, batches in planner.batches_by_bucket.items():
         shape = _bucket_stats(bucket, batches, devices // config.mesh.tensor, fixed_microbatches(config), compiled)
         shapes.append(shape)
-        epoch_flops += batches * bucket.rows * train_flops(run_plan.spec, bucket.length, bucket.targets)
+        epoch_flops += batches * bucket.rows * run_plan.row_flops(bucket)
         planned_positions += batches * bucket.rows * bucket.length
         added_positions += batches * shape["empty_rows"] * bucket.length
 

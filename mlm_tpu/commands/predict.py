@@ -45,7 +45,7 @@ def load_model(model: str | os.PathLike[str]) -> LoadedModel:
     checkpoints = Checkpoints(folder.checkpoints)
     steps = checkpoints.steps() if manifest else []
     if manifest and steps:
-        step = checkpoints.progress(steps[-1]).step_to_export(manifest.config.train.early_stopping_patience)
+        step = checkpoints.progress(steps[-1]).step_to_export(manifest.config.train)
         network = Network(manifest.spec)
         weights = checkpoints.weights_on_host(step, network.shapes)
         return _on_local_devices(network.spec, weights, Tokenizer.open(folder.tokenizer))

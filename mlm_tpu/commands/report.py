@@ -18,7 +18,7 @@ def write_overview(
 ) -> None:
     """Store what the page needs of the data, so that `report` works without it."""
     histogram = loader.planner.sampler.epoch_histogram
-    input_sizes = loader.task.sizes(np.arange(len(histogram))).inputs
+    input_sizes = loader.planner.sizes.inputs[: len(histogram)]
     overview = {key: plan_stats[key] for key in ("buckets", "fill", "steps", "parameters")}
     overview["input_lengths"] = np.bincount(input_sizes, histogram).round().tolist()
     overview["account"] = description

@@ -8,23 +8,22 @@ import jax
 from mlm_tpu import console, storage
 from mlm_tpu.commands.data_stats import describe_data, warn_about_data
 from mlm_tpu.commands.export import export_step
-from mlm_tpu.commands.inspect import sample_predictions
 from mlm_tpu.commands.plan_stats import plan_stats
 from mlm_tpu.commands.plan_text import describe_plan, warn_about_plan
 from mlm_tpu.commands.report import write_overview, write_report
 from mlm_tpu.commands.stages import hosts
 from mlm_tpu.commands.stages.checks import check_config, check_plan
+from mlm_tpu.commands.stages.dataset import Dataset
 from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.run_plan import RunPlan, write_manifest_and_tokenizer
+from mlm_tpu.commands.stages.scoring import Scored, Scorer, choose_best_metric, compile_scorer, metrics_of
 from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices, faults, memory, preemption
 from mlm_tpu.errors import UserError
-from mlm_tpu.models.costs import train_flops
 from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.models.network import Weights
-from mlm_tpu.models.objective import Scores
-from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.models.objective import Metric
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import check_resume
 from mlm_tpu.runs.side_files import read_summary
@@ -38,7 +37,6 @@ from mlm_tpu.tracking.uploads import best_effort
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.compiling import record_compilations
 from mlm_tpu.training.compute_choices import describe_attention
-from mlm_tpu.training.evaluation import Evaluator
 from mlm_tpu.training.feeding import device_batches
 from mlm_tpu.training.loop import StepFn, Validation, train_loop
 from mlm_tpu.training.profiling import profiled
@@ -47,7 +45,6 @@ from mlm_tpu.training.state import TrainProgress, TrainState
 from mlm_tpu.training.trainer import (
     Trainer,
     build_trainer,
-    compile_evaluator,
     compile_train_step,
     create_state,
     require_state_fits,
@@ -110,7 +107,7 @@ def _train(plan: RunPlan, trainer: Trainer) -> Summary:
     console.say("\n".join(description))
     warn_about_data(plan)
     warn_about_plan(stats, plan)
-    entropy = cluster.on_leader(lambda: unigram_entropy(plan.dataset.train.sources))
+    entropy = cluster.on_leader(lambda: _unigram_entropy(plan))
 
     # Resume, or start from new or loaded weights.
     if progress.step:
@@ -125,19 +122,31 @@ def _train(plan: RunPlan, trainer: Trainer) -> Summary:
 
     with closing(_open_tracker(folder, progress.step, plan.steps)) as tracker:
         # Train.
-        evaluator = _compile_evaluator(plan, trainer, "validation")
+        scorer = _compile_scorer(plan, trainer, "validation")
         with record_compilations() as compilations:
             if _has_steps_left(plan, progress):
-                state, progress = _run_loop(plan, trainer, state, progress, evaluator, checkpoints, tracker)
+                state, progress = _run_loop(plan, trainer, state, progress, scorer, checkpoints, tracker)
 
-        # Export and score the last step, or the best one after early stopping.
-        step = progress.step_to_export(config.train.early_stopping_patience)
+        # Export the last step, or the best one.
+        step = progress.step_to_export(config.train)
         weights = state.weights
         if step != progress.step:
-            console.say(f"Stopped early: the validation loss was best at step {step:,}")
+            stopped = "Stopped early: the" if progress.step < plan.steps else "The"
+            console.say(f"{stopped} validation {config.train.best_metric or 'loss'} was best at step {step:,}")
             weights = checkpoints.weights(step, trainer.state_shapes.weights)
         cluster.on_leader(lambda: export_step(folder, plan.manifest, step, folder.hf), "the export")
-        final_scores = _score_export(plan, trainer, weights, step, evaluator, tracker, entropy)
+
+        # Score what was exported.
+        scored = scorer.latest if scorer and step == progress.step else None
+        if scorer and not scored:
+            scored = _validate(folder, scorer, weights)
+        metrics = metrics_of(trainer.network.objective, plan.dataset.train)
+        final_scores = _summarize_validation(scored, metrics, entropy)
+        test_scorer = _compile_scorer(plan, trainer, "test")
+        if test_scorer:
+            test_scores = test_scorer(weights).scores
+            tracker.log(step, "test", test_scores)
+            final_scores |= {f"test_{metric.name}": test_scores[metric.name] for metric in metrics}
 
     summary = {
         "steps": progress.step,
@@ -212,12 +221,11 @@ def _open_tracker(folder: RunFolder, resumed_step: int, last_step: int) -> Track
     return CompositeTracker([*trackers, PrintingTracker(last_step)])
 
 
-def _compile_evaluator(plan: RunPlan, trainer: Trainer, split_name: str) -> Evaluator | None:
+def _compile_scorer(plan: RunPlan, trainer: Trainer, split_name: str) -> Scorer | None:
     split = plan.dataset.splits.get(split_name)
     if split is None:
         return None
-    loader = make_loader(plan.inputs, plan.loader.task, split)
-    return compile_evaluator(trainer, split.name, loader, split.source_names)
+    return compile_scorer(trainer, split, make_loader(plan.inputs, split), plan.inputs.tokenizer)
 
 
 def _run_loop(
@@ -225,7 +233,7 @@ def _run_loop(
     trainer: Trainer,
     state: TrainState,
     progress: TrainProgress,
-    evaluator: Evaluator | None,
+    scorer: Scorer | None,
     checkpoints: Checkpoints,
     tracker: Tracker,
 ) -> tuple[TrainState, TrainProgress]:
@@ -237,9 +245,10 @@ def _run_loop(
         console.say(f"Gradient accumulation: {compiled.max_microbatches} microbatches per step")
 
     validation = None
-    if evaluator:
-        best_metric = trainer.network.objective.metrics[0]
-        validation = Validation(lambda weights: _validate(plan, evaluator, weights)[0], best_metric)
+    if scorer:
+        metrics = metrics_of(trainer.network.objective, plan.dataset.train)
+        best_metric = choose_best_metric(metrics, settings.best_metric)
+        validation = Validation(lambda weights: _validate(plan.inputs.folder, scorer, weights).scores, best_metric)
 
     with ExitStack() as stack:
         step_fn: StepFn = compiled
@@ -254,53 +263,41 @@ def _run_loop(
             stack.enter_context(closing(batches)),
             last_step=plan.steps,
             settings=settings,
+            eval_every=plan.eval_every,
             validation=validation,
             checkpoints=checkpoints,
             tracker=tracker,
-            speedometer=_speedometer(plan.spec),
+            speedometer=_speedometer(plan),
         )
 
 
-def _speedometer(spec: ModelSpec) -> Speedometer:
+def _speedometer(plan: RunPlan) -> Speedometer:
     peak_per_device = device_flops(jax.devices()[0].device_kind)
     peak_flops = peak_per_device * jax.device_count() if peak_per_device else None
-    return Speedometer(lambda bucket: train_flops(spec, bucket.length, bucket.targets), peak_flops)
+    return Speedometer(plan.row_flops, peak_flops)
 
 
-def _validate(plan: RunPlan, evaluator: Evaluator, weights: Weights) -> tuple[Scores, list[str]]:
-    """The validation scores, and a few predictions, which are also stored for the report."""
-    result = evaluator(weights)
-    batch = evaluator.first_batch()
-    samples = sample_predictions(batch, result.first_predictions, plan.loader.task, plan.inputs.tokenizer)
+def _validate(folder: RunFolder, scorer: Scorer, weights: Weights) -> Scored:
+    """Its sample predictions are stored for the report."""
+    scored = scorer(weights)
     if cluster.is_leader():
-        with best_effort(plan.inputs.folder.samples):
-            storage.write_json(plan.inputs.folder.samples, samples)
-    return result.scores, samples
+        with best_effort(folder.samples):
+            storage.write_json(folder.samples, scored.samples)
+    return scored
 
 
-def _score_export(
-    plan: RunPlan,
-    trainer: Trainer,
-    weights: Weights,
-    step: int,
-    evaluator: Evaluator | None,
-    tracker: Tracker,
-    entropy: float,
-) -> Summary:
-    """The summary's scores, for the weights that were exported."""
-    metrics = trainer.network.objective.metrics
-    summary: Summary = {"validation_loss": None}
-    if evaluator:
-        scores, samples = _validate(plan, evaluator, weights)
-        console.say("\n".join(["", *samples]))
-        console.say(
-            f"Validation {format_scores(scores)}; the loss to beat, the corpus's unigram entropy, is {entropy:.4f}"
-        )
-        summary |= {f"validation_{metric.name}": scores[metric.name] for metric in metrics}
+def _summarize_validation(scored: Scored | None, metrics: tuple[Metric, ...], entropy: float | None) -> Summary:
+    if scored is None:
+        return {"validation_loss": None}
+    summary: Summary = {f"validation_{metric.name}": scored.scores[metric.name] for metric in metrics}
+    line = f"Validation {format_scores(scored.scores)}"
+    if entropy is not None:
         summary["unigram_entropy"] = entropy
-    test_evaluator = _compile_evaluator(plan, trainer, "test")
-    if test_evaluator:
-        scores = test_evaluator(weights).scores
-        tracker.log(step, "test", scores)
-        summary |= {f"test_{metric.name}": scores[metric.name] for metric in metrics}
+        line += f"; the loss to beat, the corpus's unigram entropy, is {entropy:.4f}"
+    console.say("\n".join(["", *scored.samples, line]))
     return summary
+
+
+def _unigram_entropy(plan: RunPlan) -> float | None:
+    """The loss to beat in pretraining."""
+    return unigram_entropy(plan.dataset.train.sources) if isinstance(plan.dataset, Dataset) else None

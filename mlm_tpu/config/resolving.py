@@ -24,6 +24,8 @@ def resolve(config: Config, loaded_model: dict[str, Any] | None) -> Config:
         values = _new_model_values(config, traits)
 
     values["objective.name"] = _task(config, values.get("model.arch", config.model.arch))
+    if config.objective.is_fine_tuning:
+        _require_fit_for_fine_tuning(config)
     optimizer = traits.optimizer if config.optimizer.name == "auto" else config.optimizer.name
     values["optimizer.name"] = optimizer
     if optimizer == "adafactor" and "optimizer.lr" not in given:
@@ -89,6 +91,18 @@ def _task(config: Config, arch: Arch) -> TaskName:
             f"Use another model, or one of: {', '.join(suitable)}."
         )
     return name
+
+
+def _require_fit_for_fine_tuning(config: Config) -> None:
+    if not config.model.init_from and not config.tokenizer.source:
+        raise UserError(
+            f"objective.name={config.objective.name} fine-tunes a model, but none is named.\n"
+            "Set model.init_from, or tokenizer.source to train from random weights."
+        )
+    if config.batch.packing == "concat":
+        raise UserError("batch.packing=concat would cut labelled examples apart.\nUse segments or none.")
+    if any(source.weight for source in config.data.sources("train")):
+        raise UserError("A source of data.train has a weight, but labelled sources are read as one.\nRemove it.")
 
 
 def _new_model_values(config: Config, traits: Traits) -> dict[str, Any]:

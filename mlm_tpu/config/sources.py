@@ -138,7 +138,7 @@ class DataConfig(ReadingOptions):
         """A source's reading options: its own, and else this section's."""
         options = {key: getattr(self, key) for key in ReadingOptions.model_fields}
         if split != "train":
-            options |= {"max_records": None, "holdout_by": None}
+            options |= {"max_records": None, "holdout_by": None, "split_column": None}
         for key in options:
             if getattr(source, key) is not None:
                 options[key] = getattr(source, key)

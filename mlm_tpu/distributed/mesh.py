@@ -56,9 +56,9 @@ class Placement:
         """The global batch on the devices, from the rows that `local_rows` names."""
         batch = {}
         for name, array in local.items():
-            width = array.shape[1]
-            by_microbatch = array.reshape(len(row_grid), -1, width)
-            batch[name] = jax.make_array_from_process_local_data(self.batch, by_microbatch, (*row_grid.shape, width))
+            row_shape = array.shape[1:]
+            by_microbatch = array.reshape(len(row_grid), -1, *row_shape)
+            batch[name] = jax.make_array_from_process_local_data(self.batch, by_microbatch, row_grid.shape + row_shape)
         return batch
 
     def shard_activations(self, x: jax.Array) -> jax.Array:

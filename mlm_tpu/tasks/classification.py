@@ -91,7 +91,7 @@ def _one_target_each(
 ) -> LabelledExamples:
     pairs = [as_text(row.pair) for row in rows if row.pair is not None]
     texts = encode_texts(tokenizer, [as_text(row.text) for row in rows], pairs or None, max_length)
-    values = {
+    values: dict[str, np.ndarray] = {
         "input_ids": texts.input_ids,
         "token_type_ids": texts.token_type_ids,
         "target_positions": np.zeros(len(rows), np.int32),

@@ -42,6 +42,11 @@ def clean_row(row: Row, task: FineTuningTask, tokenizer: Tokenizer) -> Row:
     return row._replace(text=as_text(row.text), pair=pair, label=label)
 
 
+def require_one_label(row: Row) -> None:
+    if len(labels_of(row)) != 1:
+        raise BadRow(f"it has {len(labels_of(row))} labels")
+
+
 def labels_of(row: Row) -> list[str]:
     """Its classes, its tags or its reference texts."""
     assert row.label is not None, "the row is clean"

@@ -26,6 +26,10 @@ class Ragged:
         """[sequences] -> [size]: counting up from each sequence's value."""
         return np.arange(self.size) + self.repeat(starts - self.starts)
 
+    def elements(self, sequences: Ints) -> Ints:
+        """The flat indices of the elements of these sequences, in their order."""
+        return Ragged(self.lengths[sequences]).ranges(self.starts[sequences])
+
     def sums(self, values: NDArray[Any]) -> Ints:
         """[size] -> [sequences]: the sum over each sequence."""
         running_sum = np.append(0, np.cumsum(values))

@@ -27,7 +27,7 @@ class Tagging:
     def encode(self, rows: Sequence[Row]) -> LabelledExamples:
         sentences = [as_words(row.text, self._tokenizer) for row in rows]
         words = encode_words(self._tokenizer, sentences, self._max_length)
-        values = {
+        values: dict[str, np.ndarray] = {
             "input_ids": words.texts.input_ids,
             "token_type_ids": words.texts.token_type_ids,
             "target_positions": words.first_tokens,

@@ -1,6 +1,6 @@
 """The data half of a task: all that the packer and the loader know of it. `models/objective.py` has the model half."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
@@ -61,6 +61,11 @@ class EncodedExamples:
     inputs: Ragged
     targets: Ragged
     values: Mapping[str, np.ndarray]  # [inputs.size] or [targets.size], for each array that the task fills
+
+    def select(self, examples: Ints, arrays: Sequence[ArraySpec]) -> "EncodedExamples":
+        elements = {Axis.INPUTS: self.inputs.elements(examples), Axis.TARGETS: self.targets.elements(examples)}
+        values = {spec.name: self.values[spec.name][elements[spec.axis]] for spec in arrays if spec.name in self.values}
+        return EncodedExamples(Ragged(self.inputs.lengths[examples]), Ragged(self.targets.lengths[examples]), values)
 
 
 class Sizes(NamedTuple):

@@ -31,8 +31,8 @@ class Template:
 
 def read_template(backend: tokenizers.Tokenizer, *, pair: bool) -> Template:
     """Found by applying it to texts of one token each."""
-    probes = [_probe(token_id) for token_id in _PROBE_IDS[: 1 + pair]]
-    templated = backend.post_process(*probes)
+    first, second = map(_probe, _PROBE_IDS)
+    templated = backend.post_process(first, second if pair else None)
     pieces = [
         Piece(_PROBE_IDS.index(token_id) if token_id in _PROBE_IDS else None, token_id, token_type)
         for token_id, token_type in zip(templated.ids, templated.type_ids, strict=True)

@@ -113,7 +113,7 @@ class StepCompiler:
         if not self._is_jitted:
             return Program(row_grid, self.step, memory.bytes_per_device(self.state_shapes))
         batch_shapes = {
-            name: jax.ShapeDtypeStruct((*row_grid.shape, array.shape[1]), array.dtype, sharding=self.placement.batch)
+            name: jax.ShapeDtypeStruct(row_grid.shape + array.shape[1:], array.dtype, sharding=self.placement.batch)
             for name, array in example.items()
         }
         try:

@@ -20,7 +20,7 @@ NO_TARGETS_REMEDY = "See what is masked with `mlm-tpu inspect`, and check the to
 @dataclass(frozen=True)
 class EvalResult:
     scores: Scores  # For a split of several sources, it has "loss/NAME" for each.
-    first_predictions: np.ndarray  # [rows, targets], for the evaluator's first batch
+    predictions: list[np.ndarray]  # [rows, targets] for the first batch, or for each
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class Evaluator:
     def first_batch(self) -> Arrays:
         return next(iter(self.loaders.values())).batch(0)
 
-    def __call__(self, weights: Weights) -> EvalResult:
+    def __call__(self, weights: Weights, *, keep_all_predictions: bool = False) -> EvalResult:
         totals = Counter[str]()
         source_losses = {}
-        first_predictions = None
+        kept: list[np.ndarray] = []
         batch_numbers = {source: loader.planner.first_epoch() for source, loader in self.loaders.items()}
         steps = sum(map(len, batch_numbers.values()))
         with console.progress_bar(f"Evaluating the {self.split} split", steps) as bar:
@@ -47,17 +47,16 @@ class Evaluator:
                 for batch in device_batches(loader, batch_numbers[source], self.step.row_grids, self.placement):
                     sums, predictions = jax.device_get(self.step(weights, batch))
                     source_totals.update(jax.tree.map(float, sums))
-                    if first_predictions is None:
-                        first_predictions = predictions.reshape(-1, predictions.shape[-1])
+                    if keep_all_predictions or not kept:
+                        kept.append(np.concatenate(predictions))  # its microbatches
                     bar.done += 1
                 totals.update(source_totals)
                 source_losses[f"loss/{source}"] = self.objective.scores(source_totals)["loss"]
 
-        assert first_predictions is not None, "a split has a batch"
         scores = self.objective.scores(totals)
         if scores["loss"] is None:
             console.warn(f"The {self.split} split has no targets, so it has no score. {NO_TARGETS_REMEDY}")
-        return EvalResult(scores | source_losses if self.has_several_sources else scores, first_predictions)
+        return EvalResult(scores | source_losses if self.has_several_sources else scores, kept)
 
 
 def loaders_by_source(loader: Loader, source_names: list[str]) -> dict[str, Loader]:

@@ -44,7 +44,9 @@ def train_loop(
     *,
     last_step: int,
     settings: TrainConfig,
+    eval_every: int,
     validation: Validation | None,
+    on_evaluation: Callable[[int, Weights], None] | None = None,
     checkpoints: Checkpoints,
     tracker: Tracker,
     speedometer: Speedometer,
@@ -79,12 +81,16 @@ def train_loop(
                 tracker.log(step, "train", metrics)
 
             # Validate.
-            if validation and (is_last_step or step % settings.eval_every == 0):
+            is_evaluated = is_last_step or step % eval_every == 0
+            if validation and is_evaluated:
                 progress = _check_health(state, progress, checkpoints)
                 with speedometer.paused():
                     scores = validation.score(state.weights)
                 progress = _rank_step(progress, scores, validation.best_metric, settings.keep_best)
                 tracker.log(step, "validation", scores)
+            if on_evaluation and is_evaluated:
+                with speedometer.paused():
+                    on_evaluation(step, state.weights)
 
             # Save, and perhaps stop.
             is_preempted = stop_request.is_due(step)

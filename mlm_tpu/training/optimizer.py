@@ -3,14 +3,14 @@
 LAMB, Adafactor and Muon take norms of whole weights. Over a stacked array those would mix the layers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import optax
 
-from mlm_tpu.config.schema import OptimizerConfig
-from mlm_tpu.models.network import Weights
+from mlm_tpu.config.schema import Config, OptimizerConfig
+from mlm_tpu.models.network import Network, Weights
 from mlm_tpu.models.stack import is_stacked
 from mlm_tpu.training.lr_schedules import learning_rate_schedule
 from mlm_tpu.training.state import OptState
@@ -19,13 +19,24 @@ _ADAM_RMS = 0.2  # Muon's updates are scaled to the usual size of Adam's, so tha
 
 
 class Optimizer:
-    def __init__(self, settings: OptimizerConfig, lr_extensions: Sequence[range] = ()) -> None:
+    """A weight's learning rate is the schedule's times its entry in `lr_scales`.
+
+    With 0 it is frozen: it has no gradient, no state and no weight decay.
+    """
+
+    def __init__(
+        self, settings: OptimizerConfig, lr_extensions: Sequence[range] = (), lr_scales: Mapping[str, float] = {}
+    ) -> None:
         self._settings = settings
+        self._lr_scales = lr_scales
+        self.frozen = frozenset(name for name, scale in lr_scales.items() if not scale)
         self.schedule = learning_rate_schedule(settings, lr_extensions)
 
     def init(self, weights: Weights) -> OptState:
         opt_state = {}
         for name, weight in weights.items():
+            if name in self.frozen:
+                continue
             init = _per_layer(name, self._transformation(name, weight).init)
             opt_state[name] = init(weight)
         return opt_state
@@ -35,11 +46,14 @@ class Optimizer:
     ) -> tuple[Weights, OptState]:
         if self._settings.clip_norm:
             gradients, _ = optax.clip_by_global_norm(self._settings.clip_norm).update(gradients, optax.EmptyState())
-        new_weights = {}
+        new_weights = dict(weights)
         new_opt_state = {}
-        for name, weight in weights.items():
+        for name in opt_state:
+            weight = weights[name]
             update = _per_layer(name, self._transformation(name, weight).update)
             direction, new_opt_state[name] = update(gradients[name], opt_state[name], weight)
+            if name in self._lr_scales:
+                direction *= self._lr_scales[name]
             new_weights[name] = weight - learning_rate * direction
         return new_weights, new_opt_state
 
@@ -66,6 +80,16 @@ class Optimizer:
             to_adam_scale = optax.scale(_ADAM_RMS * max(weight.shape[-2:]) ** 0.5)
             return optax.chain(muon, to_adam_scale, weight_decay)
         return optax.chain(adam, weight_decay)
+
+
+def make_optimizer(config: Config, network: Network, lr_extensions: Sequence[range] = ()) -> Optimizer:
+    settings = config.optimizer
+    if config.model.freeze_backbone:
+        return Optimizer(settings, lr_extensions, dict.fromkeys(network.backbone_names, 0.0))
+    if settings.backbone_lr and settings.lr:
+        scale = settings.backbone_lr / settings.lr
+        return Optimizer(settings, lr_extensions, dict.fromkeys(network.backbone_names, scale))
+    return Optimizer(settings, lr_extensions)
 
 
 def _per_layer(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -21,7 +21,7 @@ def pmap_train_step(train_step: TrainStep, placement: Placement) -> TrainStep:
 
     def add_device_axis(batch: Batch) -> Batch:
         """[microbatches, rows, width] -> [microbatches, devices, rows of each, width]."""
-        return {name: array.reshape(len(array), mesh.size, -1, array.shape[2]) for name, array in batch.items()}
+        return {name: array.reshape(len(array), mesh.size, -1, *array.shape[2:]) for name, array in batch.items()}
 
     by_device = jax.jit(add_device_axis, out_shardings=placement.batch)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 
 from mlm_tpu.batching.planner import START, Cursor
+from mlm_tpu.config.schema import TrainConfig
 from mlm_tpu.models.network import Weights
 
 OptState = dict[str, Any]  # by the name of its weight
@@ -55,8 +56,8 @@ class TrainProgress:
     def should_stop_early(self, patience: int | None) -> bool:
         return patience is not None and self.evaluations_since_best >= patience
 
-    def step_to_export(self, patience: int | None) -> int:
-        """The best step after early stopping, and else this one."""
-        if self.best_step and self.should_stop_early(patience):
+    def step_to_export(self, settings: TrainConfig) -> int:
+        """The best step under train.best_metric or after early stopping, and else this one."""
+        if self.best_step and (settings.best_metric or self.should_stop_early(settings.early_stopping_patience)):
             return self.best_step
         return self.step

@@ -24,8 +24,10 @@ EvalStep = Callable[[Weights, Batch], tuple[Sums, jax.Array]]
 
 
 def initial_state(network: Network, optimizer: Optimizer, seed: int, weights: Weights | None = None) -> TrainState:
-    if weights is None:
-        weights = network.initial_weights(_key_for_step(seed, 0))
+    """`weights` are those that were loaded. Any others, such as a new head's, are drawn."""
+    weights = weights or {}
+    if weights.keys() != network.shapes.keys():
+        weights = network.initial_weights(_key_for_step(seed, 0)) | weights
     return TrainState(
         weights=weights,
         opt_state=optimizer.init(weights),
@@ -36,9 +38,17 @@ def initial_state(network: Network, optimizer: Optimizer, seed: int, weights: We
 
 
 def make_gradient_fn(
-    network: Network, dropout_rates: DropoutRates = NO_DROPOUT, *, row_shards: int = 1, pmap_axis: str | None = None
+    network: Network,
+    dropout_rates: DropoutRates = NO_DROPOUT,
+    *,
+    frozen: frozenset[str] = frozenset(),
+    row_shards: int = 1,
+    pmap_axis: str | None = None,
 ) -> GradientFn:
-    """A function of the weights, a batch and a dropout key, which gives the loss and its gradients."""
+    """A function of the weights, a batch and a dropout key, which gives the loss and its gradients.
+
+    The `frozen` weights have none, so nothing is computed or saved for them in the backward pass.
+    """
     objective = network.objective
 
     def sum_over_devices(tree: Any) -> Any:
@@ -48,15 +58,17 @@ def make_gradient_fn(
         # One count for all microbatches and devices: a mean of their means would overweight those with few targets.
         counts = {term.name: jnp.maximum(sum_over_devices(term.count(batch)), 1) for term in objective.loss_terms}
 
-        def microbatch_loss(weights: Weights, microbatch: Batch, key: jax.Array) -> jax.Array:
-            sums = objective.loss_sums(network.model(weights), microbatch, Dropout(dropout_rates, key), row_shards)
+        def microbatch_loss(trained: Weights, microbatch: Batch, key: jax.Array) -> jax.Array:
+            model = network.model(weights | trained)
+            sums = objective.loss_sums(model, microbatch, Dropout(dropout_rates, key), row_shards)
             terms = [term.weight * sums[term.name] / counts[term.name] for term in objective.loss_terms]
             return sum(terms[1:], start=terms[0])
 
         if pmap_axis:
             key = jax.random.fold_in(key, jax.lax.axis_index(pmap_axis))
         keys = jax.random.split(key, len(batch["input_ids"]))
-        microbatch_gradients = partial(jax.value_and_grad(microbatch_loss), weights)
+        trained = {name: weight for name, weight in weights.items() if name not in frozen}
+        microbatch_gradients = partial(jax.value_and_grad(microbatch_loss), trained)
         return sum_over_devices(sum_over_microbatches(microbatch_gradients, batch, keys))
 
     return loss_and_gradients

@@ -24,7 +24,7 @@ from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.training.compiling import CompiledStep, StepCompiler
 from mlm_tpu.training.compute_choices import choose_compute, require_kernel_lengths
 from mlm_tpu.training.evaluation import Evaluator, loaders_by_source
-from mlm_tpu.training.optimizer import Optimizer
+from mlm_tpu.training.optimizer import Optimizer, make_optimizer
 from mlm_tpu.training.pmap import PMAP_AXIS, pmap_train_step
 from mlm_tpu.training.state import TrainState
 from mlm_tpu.training.step import initial_state, make_count_fn, make_eval_step, make_gradient_fn, make_train_step
@@ -56,7 +56,7 @@ def build_trainer(
     require_divisible(spec, config.mesh)
     placement = Placement(create_mesh(devices, config.mesh))
     network = Network(spec, choose_compute(config.model, config.train.precision, placement), objective)
-    optimizer = Optimizer(config.optimizer, lr_extensions)
+    optimizer = make_optimizer(config, network, lr_extensions)
     state_shapes = jax.eval_shape(partial(initial_state, network, optimizer, config.seed))
     return Trainer(
         network=network,
@@ -89,12 +89,13 @@ def create_state(trainer: Trainer, loaded_weights: Weights | None = None) -> Tra
 def train_step_compiler(trainer: Trainer) -> StepCompiler:
     network = trainer.network
     placement = trainer.placement
+    frozen = trainer.optimizer.frozen
     if trainer.pmap:
-        gradient_fn = make_gradient_fn(network, trainer.dropout_rates, pmap_axis=PMAP_AXIS)
+        gradient_fn = make_gradient_fn(network, trainer.dropout_rates, frozen=frozen, pmap_axis=PMAP_AXIS)
         count_fn = make_count_fn(network.objective, PMAP_AXIS)
         step = pmap_train_step(make_train_step(gradient_fn, count_fn, trainer.optimizer, trainer.seed), placement)
     else:
-        gradient_fn = make_gradient_fn(network, trainer.dropout_rates, row_shards=placement.row_shards)
+        gradient_fn = make_gradient_fn(network, trainer.dropout_rates, frozen=frozen, row_shards=placement.row_shards)
         step = jax.jit(
             make_train_step(gradient_fn, make_count_fn(network.objective), trainer.optimizer, trainer.seed),
             out_shardings=(_state_shardings(trainer), placement.replicated),
@@ -102,6 +103,8 @@ def train_step_compiler(trainer: Trainer) -> StepCompiler:
         )
 
     def min_row_bytes(bucket: Bucket) -> int:
+        if frozen:  # A frozen backbone saves nothing for the backward pass.
+            return 0
         values = min_activations(network.spec, bucket.length, bucket.targets, network.compute.remat)
         return values * jnp.dtype(network.compute.dtype).itemsize // placement.mesh.shape["tensor"]
 

@@ -6,19 +6,20 @@ import numpy as np
 
 from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.run_plan import RunPlan
+from mlm_tpu.commands.stages.scoring import choose_best_metric, metrics_of
 from mlm_tpu.commands.stages.task import require_targets
 from mlm_tpu.commands.stages.weights import check_initial_weights
 from mlm_tpu.config.resolving import resolve
-from mlm_tpu.config.schema import Config
+from mlm_tpu.config.schema import Config, TrainConfig
 from mlm_tpu.distributed.mesh import require_whole_mesh
 from mlm_tpu.distributed.sharding import require_divisible
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.converting import require_exportable
+from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.models.network import Network
 from mlm_tpu.tpu.chips import Slice
 from mlm_tpu.training.compute_choices import require_kernel, require_kernel_lengths
 
-_PATIENCE_NEEDS_VALIDATION = "train.early_stopping_patience needs validation.\nSet data.validation or data.holdout."
 _URL_SYNTAX = re.compile(r"[#?|]|%(?![0-9A-Fa-f]{2})")
 
 
@@ -26,12 +27,18 @@ def check_config(config: Config, devices: int) -> None:
     """The checks that read no file, so they come before hours of tokenizing."""
     require_whole_mesh(config.mesh, devices)
     _require_checkpoints_can_be_named(config.output_dir)
-    if config.train.early_stopping_patience and not config.data.validation and not config.data.holdout:
-        raise UserError(_PATIENCE_NEEDS_VALIDATION)
+    if not (config.data.validation or config.data.holdout or config.objective.is_fine_tuning):
+        _refuse_what_needs_validation(config.train)
     if config.batch.packing != "none":  # There, the data decides which lengths are used.
         require_kernel_lengths(config.model.attention, [config.batch.max_length])
     if not config.model.init_from:
         check_model(resolve(config, loaded_model=None))
+
+
+def _refuse_what_needs_validation(settings: TrainConfig) -> None:
+    for key in ("early_stopping_patience", "best_metric"):
+        if getattr(settings, key):
+            raise UserError(f"train.{key} needs validation.\nSet data.validation or data.holdout.")
 
 
 def _require_checkpoints_can_be_named(output_dir: str) -> None:
@@ -55,13 +62,14 @@ def check_plan(plan: RunPlan) -> None:
     check_model(config)
     require_exportable(Network(plan.spec))
     check_initial_weights(plan.inputs, plan.spec)
-    if config.train.early_stopping_patience and "validation" not in plan.dataset.splits:
-        raise UserError(_PATIENCE_NEEDS_VALIDATION)
+    choose_best_metric(metrics_of(objective_for(plan.spec), plan.dataset.train), config.train.best_metric)
+    if "validation" not in plan.dataset.splits:
+        _refuse_what_needs_validation(config.train)
     if not plan.inputs.resumed:
         require_targets(config.objective, plan.loader)
     if config.model.attention == "splash":
         for split in plan.dataset.splits.values():
-            loader = plan.loader if split is plan.dataset.train else make_loader(plan.inputs, plan.loader.task, split)
+            loader = plan.loader if split is plan.dataset.train else make_loader(plan.inputs, split)
             require_kernel_lengths("splash", [bucket.length for bucket in loader.planner.batches_by_bucket])
     if config.objective.collate and not plan.inputs.resumed:  # A hook is checked as it runs.
         plan.loader.batch(0, np.arange(1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from mlm_tpu import console
 from mlm_tpu.batching.sampler import Mixing
@@ -12,6 +13,8 @@ from mlm_tpu.store.histograms import LengthHistogram
 from mlm_tpu.store.statistics import count_leaked
 from mlm_tpu.store.token_store import StoredSource, TokenStore
 from mlm_tpu.tokenization import residues
+
+_Split = TypeVar("_Split")
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,10 @@ def prepare_split(stores: Stores, name: str) -> Split:
         overlong = _resolve_overlong(setting, holds_sequences=bool(inputs.tokenizer.residues))
         return _split_from_own_files(stores, name, overlong)
 
-    splits = _prepare_splits(stores, [name] if has_own_files else [])
+    return pick_split(_prepare_splits(stores, [name] if has_own_files else []), name)
+
+
+def pick_split(splits: dict[str, _Split], name: str) -> _Split:
     if name not in splits:
         raise UserError(f"There is no {name} split.\nName its files in data.{name}.")
     return splits[name]

@@ -55,6 +55,9 @@ def plan_together(config: Config, exit_stack: ExitStack, *, restart: bool, worke
     inputs = cluster.leader_first(read, "the first host to build the tokenizer")
     if hosts > 1:
         require_alike(cluster.gather(lambda: _contents(inputs)))
+    if config.objective.is_fine_tuning:  # It has no token store: each host encodes all the rows, at the same time.
+        return plan_run(inputs)
+    if hosts > 1:
         stores = Stores(inputs, workers)
         cluster.on_leader(stores.cut_files, "the first host to divide the files")
         cluster.gather(lambda: stores.tokenize_share(jax.process_index(), hosts), "the token store")

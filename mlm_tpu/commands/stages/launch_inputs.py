@@ -8,7 +8,7 @@ from mlm_tpu.commands.stages import prepared
 from mlm_tpu.commands.stages.inputs import recorded_revisions
 from mlm_tpu.commands.stages.model import new_model_spec
 from mlm_tpu.commands.stages.sources import DataSources, find_outputs, find_split
-from mlm_tpu.commands.stages.task import make_task
+from mlm_tpu.commands.stages.task import require_usable_tokenizer
 from mlm_tpu.commands.stages.tokenizer import load_or_train_tokenizer
 from mlm_tpu.config.keys import map_hooks
 from mlm_tpu.config.schema import Config
@@ -95,7 +95,7 @@ def find_tokenizer(config: Config, sources: DataSources, fingerprints: dict[str,
 def new_spec(config: Config, init_from: ModelSpec | None, tokenizer: Tokenizer | None) -> ModelSpec:
     if tokenizer is None:
         return spec_without_tokenizer(config)
-    make_task(config, tokenizer)  # It refuses a tokenizer that lacks the objective's special tokens.
+    require_usable_tokenizer(config, tokenizer)
     return new_model_spec(config.model, init_from, tokenizer, config.batch.max_length)
 
 

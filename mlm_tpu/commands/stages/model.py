@@ -14,6 +14,9 @@ from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 
 def resolve_config(config: Config, init_from: ModelSpec | None) -> Config:
+    has_default_length = "max_length" not in config.batch.model_fields_set
+    if init_from and init_from.max_length and has_default_length and config.objective.is_fine_tuning:
+        config = config.replace({"batch.max_length": min(config.batch.max_length, init_from.max_length)})
     resolved = resolve(config, init_from.config_values() if init_from else None)
     if init_from and 0 < init_from.max_length < config.batch.max_length:
         raise UserError(

@@ -56,6 +56,8 @@ def find_run_data(
         if config.data.sources(split):
             found = _find_split_of_run(config.data, split, outputs, cache, hub, stored)
             _add_split(data, split, found, stored)
+            if not config.objective.is_fine_tuning:  # Every labelled row is checked as it is read.
+                _check_split(data, split, stored)
     data.revisions = hub.revisions
     for name, commit in hub.revisions.items():
         if not name.endswith(f"@{commit}"):
@@ -127,10 +129,12 @@ def _add_split(data: RunData, split: str, found: FoundSplit, stored: dict[str, s
     data.warnings += found.warnings
     _add_imports(data, split, _transforms(found), stored)
 
+
+def _check_split(data: RunData, split: str, stored: dict[str, str]) -> None:
     is_resumed = data.fingerprints[split] == stored.get(split)
-    for corpus in found.corpora:
+    for corpus in data.sources.corpora[split]:
         try:
-            data.warnings += check_corpus_once(corpus, cache)
+            data.warnings += check_corpus_once(corpus, data.sources.cache)
         except UserError as error:
             if not is_resumed:
                 raise

@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 
 from mlm_tpu.batching.loader import Loader
+from mlm_tpu.batching.packing import Bucket
 from mlm_tpu.batching.planner import BatchPlanner
 from mlm_tpu.commands.stages.dataset import Dataset, prepare_dataset
 from mlm_tpu.commands.stages.inputs import RunInputs
+from mlm_tpu.commands.stages.labelled_dataset import LabelledDataset, prepare_labelled_dataset
 from mlm_tpu.commands.stages.loaders import make_loader
-from mlm_tpu.commands.stages.model import new_model_spec
+from mlm_tpu.commands.stages.model import new_model_spec, with_head
 from mlm_tpu.commands.stages.stores import Stores
-from mlm_tpu.commands.stages.task import make_task
+from mlm_tpu.commands.stages.task import require_usable_tokenizer
 from mlm_tpu.config.resolving import resolve_lr_schedule
 from mlm_tpu.config.schema import Config, TrainConfig
 from mlm_tpu.config.values import MAX_COUNT
 from mlm_tpu.errors import UserError
+from mlm_tpu.models.costs import train_flops
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.manifest import Manifest, versions_for
 from mlm_tpu.store.building.workers import EVERY_CORE, Workers
@@ -27,7 +30,7 @@ class RunPlan:
     """All that can be settled without a device."""
 
     inputs: RunInputs
-    dataset: Dataset
+    dataset: Dataset | LabelledDataset
     loader: Loader  # of the training split
     steps: int
     manifest: Manifest
@@ -41,6 +44,16 @@ class RunPlan:
     def spec(self) -> ModelSpec:
         return self.manifest.spec
 
+    @property
+    def eval_every(self) -> int:
+        steps = self.config.train.eval_every
+        return self.loader.planner.steps_per_epoch if steps == "epoch" else steps
+
+    def row_flops(self, bucket: Bucket) -> int:
+        """The FLOPs of training on one row. A frozen backbone has only its forward pass, a third of them."""
+        flops = train_flops(self.spec, bucket.length, bucket.targets)
+        return flops // 3 if self.config.model.freeze_backbone else flops
+
 
 def plan_run(inputs: RunInputs, workers: Workers = EVERY_CORE) -> RunPlan:
     """Plan a run. The token stores that are missing are written on the way, by `workers`."""
@@ -48,10 +61,15 @@ def plan_run(inputs: RunInputs, workers: Workers = EVERY_CORE) -> RunPlan:
     resumed = inputs.resumed
     versions = versions_for(resumed)
 
-    task = make_task(config, inputs.tokenizer)
+    require_usable_tokenizer(config, inputs.tokenizer)
     spec = model_spec(inputs)
-    dataset = prepare_dataset(Stores(inputs, workers))
-    loader = make_loader(inputs, task, dataset.train)
+    dataset: Dataset | LabelledDataset
+    if config.objective.is_fine_tuning:
+        dataset = prepare_labelled_dataset(inputs)
+        spec = with_head(spec, dataset.train.head)
+    else:
+        dataset = prepare_dataset(Stores(inputs, workers))
+    loader = make_loader(inputs, dataset.train)
     steps = _count_steps(config.train, loader.planner)
     config, lr_extensions = _plan_learning_rate(inputs, steps)
 

@@ -14,7 +14,7 @@ from mlm_tpu.errors import UserError
 from mlm_tpu.models.network import Network
 from mlm_tpu.tpu.chips import Slice
 from mlm_tpu.training.gradient_accumulation import microbatch_rows
-from mlm_tpu.training.optimizer import Optimizer
+from mlm_tpu.training.optimizer import make_optimizer
 
 _MAX_EMPTY_SHARE = 0.1
 _GIB = 2**30
@@ -26,7 +26,7 @@ def _state_bytes(config: Config, network: Network, devices: int) -> int:
     shape = (devices // (settings.fsdp * settings.tensor), settings.fsdp, settings.tensor)
     mesh: Any = AbstractMesh(shape, ("data", "fsdp", "tensor"))
     weights = network.shapes
-    optimizer = Optimizer(resolve_lr_schedule(config, steps=1, earlier=None).optimizer)  # Any length has this state.
+    optimizer = make_optimizer(resolve_lr_schedule(config, steps=1, earlier=None), network)  # Any length will do.
     opt_state = jax.eval_shape(optimizer.init, weights)
     return bytes_per_device(with_shardings(mesh, (weights, opt_state), weights))
 

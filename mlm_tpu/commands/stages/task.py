@@ -1,10 +1,10 @@
 """The stage that makes the data half of a config's task. `models/heads` has the model half, under the same name."""
 
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
-from mlm_tpu.architectures import ARCHITECTURES, TaskName
+from mlm_tpu.architectures import ARCHITECTURES, PretrainingTask
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.config.schema import Config, ObjectiveConfig
 from mlm_tpu.errors import UserError
@@ -13,7 +13,7 @@ from mlm_tpu.tasks.masked_lm import MaskedLM
 from mlm_tpu.tasks.ragged import Ragged
 from mlm_tpu.tasks.span_corruption import SpanCorruption
 from mlm_tpu.tasks.special_tokens import TokenizerNeeds
-from mlm_tpu.tasks.task import Examples, Task
+from mlm_tpu.tasks.task import DenoisingTask, Examples
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 _SAMPLE_EXAMPLES = 500
@@ -21,25 +21,33 @@ _REFUSED_TARGET_SHARE = 1 / 3
 
 
 class TaskClass(Protocol):
-    def __call__(self, tokenizer: Tokenizer, settings: ObjectiveConfig, max_length: int) -> Task: ...
+    def __call__(self, tokenizer: Tokenizer, settings: ObjectiveConfig, max_length: int) -> DenoisingTask: ...
 
     def tokenizer_needs(self, settings: ObjectiveConfig, max_length: int) -> TokenizerNeeds:
         """A static method, since the tokenizer is made first."""
 
 
-TASKS: dict[TaskName, TaskClass] = {"masked_lm": MaskedLM, "span_corruption": SpanCorruption}
-
-
-def task_name(config: Config) -> TaskName:
-    return ARCHITECTURES[config.model.arch].task
+TASKS: dict[PretrainingTask, TaskClass] = {"masked_lm": MaskedLM, "span_corruption": SpanCorruption}
 
 
 def tokenizer_needs(config: Config) -> TokenizerNeeds:
-    return TASKS[task_name(config)].tokenizer_needs(config.objective, config.batch.max_length)
+    """For a resolved config."""
+    traits = ARCHITECTURES[config.model.arch]
+    if config.objective.is_fine_tuning:
+        eos = {"eos_token": "</s>"} if traits.has_decoder else {}
+        return TokenizerNeeds({"pad_token": "<pad>", **eos}, eos_template=traits.has_decoder)
+    return TASKS[traits.task].tokenizer_needs(config.objective, config.batch.max_length)
 
 
-def make_task(config: Config, tokenizer: Tokenizer) -> Task:
-    return TASKS[task_name(config)](tokenizer, config.objective, config.batch.max_length)
+def make_task(config: Config, tokenizer: Tokenizer) -> DenoisingTask:
+    """The pretraining task. `labelled_dataset.py` makes the others, which depend on their data."""
+    return TASKS[ARCHITECTURES[config.model.arch].task](tokenizer, config.objective, config.batch.max_length)
+
+
+def require_usable_tokenizer(config: Config, tokenizer: Tokenizer) -> None:
+    """Refuse one that lacks the task's special tokens, before a corpus is tokenized with it."""
+    if not config.objective.is_fine_tuning:
+        make_task(config, tokenizer)
 
 
 def target_share(loader: Loader) -> float:
@@ -50,7 +58,8 @@ def target_share(loader: Loader) -> float:
     indices = np.arange(0, len(lengths), len(lengths) // _SAMPLE_EXAMPLES + 1)
     keys = hashed(indices)
     examples = Examples(reader.read(indices, keys), Ragged(lengths[indices]), keys)
-    return loader.task.encode(examples).targets.size / int(loader.task.sizes(lengths[indices]).targets.sum())
+    task = cast(DenoisingTask, loader.task)
+    return task.encode(examples).targets.size / int(task.sizes(lengths[indices]).targets.sum())
 
 
 def require_targets(settings: ObjectiveConfig, loader: Loader) -> None:

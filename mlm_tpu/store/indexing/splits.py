@@ -180,7 +180,7 @@ def _choose_held_groups(database: "DuckDBPyConnection", ranges: _HashRanges, sou
     group_counts = [0] * sources
     for number in range(ranges.count):
         # Once a source has enough groups to reach the limit, their number no longer matters.
-        uncounted = [source for source in range(sources) if _holdout_size(group_counts[source], share) < MAX_HELD_OUT]
+        uncounted = [source for source in range(sources) if holdout_size(group_counts[source], share) < MAX_HELD_OUT]
         if not uncounted:
             break
         ranges.select(database, number)
@@ -192,14 +192,14 @@ def _choose_held_groups(database: "DuckDBPyConnection", ranges: _HashRanges, sou
             [(count,)] = database.execute(f"SELECT count(*) FROM ({distinct_groups})").fetchall()
             group_counts[source] += count
 
-    sizes = [_holdout_size(count, share) for count in group_counts]
+    sizes = [holdout_size(count, share) for count in group_counts]
     database.execute(f"""
         CREATE OR REPLACE TABLE held_groups AS FROM held_groups
         QUALIFY row_number() OVER (PARTITION BY source ORDER BY group_hash) <= {sizes}[source + 1]
     """)
 
 
-def _holdout_size(groups: int, share: float) -> int:
+def holdout_size(groups: int, share: float) -> int:
     """The number of a source's groups to hold out. At least one always stays in training."""
     wanted = max(round(share * groups), 1)
     return min(wanted, MAX_HELD_OUT, groups - 1)

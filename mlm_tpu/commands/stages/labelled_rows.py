@@ -1,0 +1,96 @@
+"""The stage that reads labelled data, checks every row, and divides the rows into splits."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from mlm_tpu import console
+from mlm_tpu.config.sources import SPLITS, DataConfig
+from mlm_tpu.errors import UserError
+from mlm_tpu.readers.context import ReadContext
+from mlm_tpu.readers.corpus import Corpus, content_hash
+from mlm_tpu.readers.rows import Row, as_text, read_rows
+from mlm_tpu.store.indexing.splits import holdout_size
+from mlm_tpu.tasks.labels import BadRow
+
+
+@dataclass
+class LabelledRows:
+    splits: dict[str, list[Row]]  # "train", and the others that have a row
+    # Rows that are "skipped", "duplicates", "held_out", "withheld" as copies of those, or "replaced" by other files
+    counts: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)  # what the readers detected
+
+
+def read_labelled_rows(corpora: dict[str, list[Corpus]], clean: Callable[[Row], Row]) -> LabelledRows:
+    """A split's own files take the place of the rows that data.split_column gives it."""
+    result = LabelledRows({})
+    for name in SPLITS:
+        rows = [row for corpus in corpora.get(name, ()) for row in _read_corpus(corpus, clean, result)]
+        if name == "train":
+            result.splits = {split: [row for row in rows if (row.split or name) == split] for split in SPLITS}
+        elif name in corpora:
+            result.counts["replaced"] += len(result.splits[name])
+            result.splits[name] = [row for row in rows if row.split in (None, name)]
+        if name in corpora and not result.splits[name]:
+            raise UserError(f"No row of data.{name} is in the {name} split.\nCheck data.split_column.")
+    result.splits = {name: rows for name, rows in result.splits.items() if rows}
+    return result
+
+
+def hold_out(rows: LabelledRows, settings: DataConfig) -> None:
+    """Remove duplicates if that is asked for, and make a validation split if there is none.
+
+    Hashes choose it, as in pretraining: rows with the same text, or of the same group, stay on one side.
+    """
+    train = rows.splits["train"]
+    distinct = list({repr((row.text, row.pair, row.label)): row for row in reversed(train)}.values())[::-1]
+    rows.counts["duplicates"] = len(train) - len(distinct)
+    if settings.deduplicate:
+        train = rows.splits["train"] = distinct
+    if "validation" in rows.splits or not settings.holdout:
+        return
+
+    hashes = [content_hash(input_text(row) if row.group is None else row.group) for row in train]
+    groups = sorted(set(hashes))
+    held_groups = set(groups[: holdout_size(len(groups), settings.holdout)])
+    held = [row for row, group in zip(train, hashes, strict=True) if group in held_groups]
+    held_texts = set(map(input_text, held))
+    kept = [row for row in train if input_text(row) not in held_texts]
+    if held and kept:
+        rows.splits |= {"train": kept, "validation": held}
+        rows.counts["held_out"] = len(held)
+        rows.counts["withheld"] = len(train) - len(kept) - len(held)
+
+
+def input_text(row: Row) -> str:
+    """What the model is given of a row."""
+    return as_text(row.text) if row.pair is None else f"{as_text(row.text)}\n{as_text(row.pair)}"
+
+
+def require_each(rows: Iterable[Row], check: Callable[[Row], None], remedy: str) -> None:
+    for row in rows:
+        try:
+            check(row)
+        except BadRow as problem:
+            raise UserError(f"{row.where}: {problem}.\n{remedy}") from None
+
+
+def _read_corpus(corpus: Corpus, clean: Callable[[Row], Row], result: LabelledRows) -> list[Row]:
+    context = ReadContext(corpus.options)
+    rows = []
+    with console.progress_bar(f"Reading {corpus.key}", sum(corpus.sizes)) as bar:
+        for row in read_rows(corpus, context, bar):
+            if row.label is None:
+                raise UserError(f"{row.file} is read without labels.\nSet data.label to the column that has them.")
+            if corpus.options.holdout_by == "file":
+                row = row._replace(group=str(corpus.files.index(row.file)))
+            try:
+                rows.append(clean(row))
+            except BadRow as problem:
+                context.report_bad_record(row.place, str(problem))
+    if not rows:
+        raise corpus.empty_error(context.counts["skipped"])
+    result.counts["skipped"] += context.counts["skipped"]
+    result.notes += [note for note in context.notes if note not in result.notes]
+    return rows
