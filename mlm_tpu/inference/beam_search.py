@@ -61,7 +61,7 @@ def beam_search(
         finished = _add_finished(state.finished, candidates, finishes, length)
 
         candidates = candidates._replace(log_probability=jnp.where(ends, -jnp.inf, candidates.log_probability))
-        running = candidates.take(jax.lax.top_k(candidates.log_probability, beams)[1])
+        running = candidates.take(_top_k(candidates.log_probability, beams)[1])
         can_improve = running.log_probability[:, 0] / length > finished.scores[:, -1]
         return _State(length, cache, running, finished, state.is_done | ~can_improve)
 
@@ -83,7 +83,7 @@ def _extend(running: _Beams, logits: jax.Array, position: jax.Array) -> _Beams:
     """The likeliest continuations by one token. There are twice as many as beams, since each beam may end."""
     rows, beams, vocab_rows = logits.shape
     totals = running.log_probability[:, :, None] + jax.nn.log_softmax(logits)
-    log_probability, indices = _top_k(totals.reshape(rows, -1), 2 * beams)
+    log_probability, indices = _chunked_top_k(totals.reshape(rows, -1), 2 * beams)
     parents, tokens = jnp.divmod(indices, vocab_rows)
     extended = running.take(parents)
     is_new = jnp.arange(extended.tokens.shape[-1]) == position
@@ -100,18 +100,24 @@ def _add_finished(finished: _Finished, candidates: _Beams, finishes: jax.Array, 
     is_better = scores.max(axis=1) > finished.scores[:, 0]
     all_scores = jnp.concatenate([finished.scores, scores], axis=1)
     return _Finished(
-        scores=jax.lax.top_k(all_scores, finished.scores.shape[1])[0],
+        scores=_top_k(all_scores, finished.scores.shape[1])[0],
         tokens=jnp.where(is_better[:, None], best_tokens, finished.tokens),
         length=jnp.where(is_better, length, finished.length),
     )
 
 
-def _top_k(values: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
-    """`lax.top_k` of [rows, many] that sorts little: the k largest lie in the k chunks with the largest maxima."""
+def _chunked_top_k(values: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    """Top-k of [rows, many] that sorts little: the k largest lie in the k chunks with the largest maxima."""
     rows = len(values)
     chunks = values.reshape(rows, -1, _CHUNK)
-    _, chunk_ids = jax.lax.top_k(chunks.max(axis=-1), min(k, chunks.shape[1]))
+    _, chunk_ids = _top_k(chunks.max(axis=-1), k)
     best_chunks = jnp.take_along_axis(chunks, chunk_ids[:, :, None], axis=1)
-    largest, indices = jax.lax.top_k(best_chunks.reshape(rows, -1), k)
+    largest, indices = _top_k(best_chunks.reshape(rows, -1), k)
     ranks, offsets = jnp.divmod(indices, _CHUNK)
     return largest, jnp.take_along_axis(chunk_ids, ranks, axis=1) * _CHUNK + offsets
+
+
+def _top_k(values: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    """The largest of each row, and their indices. For `lax.top_k`, XLA would gather all rows on every device."""
+    indices = jnp.argsort(-values, axis=1)[:, :k]
+    return jnp.take_along_axis(values, indices, axis=1), indices
