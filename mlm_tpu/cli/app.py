@@ -107,7 +107,7 @@ def evaluate(
     split: Literal["validation", "test"] = "validation",
     as_json: AsJson = False,
 ) -> None:
-    """Score the run's latest checkpoint, or model.init_from."""
+    """Score the run's latest checkpoint, or model.init_from, on a split and on the config's evaluations."""
     loaded = load_config(config, overrides or ())
     from mlm_tpu.commands.evaluate import evaluate
     from mlm_tpu.tracking.printing import format_scores
@@ -116,7 +116,12 @@ def evaluate(
     if as_json:
         print(json.dumps(scores))
         return
-    print(f"step {scores.pop('step')}  {scores.pop('split')} {format_scores(scores)}")
+    step = scores.pop("step")
+    evaluations = scores.pop("evaluations", {})
+    if "split" in scores:
+        print(f"step {step}  {scores.pop('split')} {format_scores(scores)}")
+    for name, score in evaluations.items():
+        print(f"step {step}  {name} {format_scores({'score': score})}")
 
 
 @app.command()

@@ -12,6 +12,7 @@ from mlm_tpu.commands.stages.inputs import inputs_for_reading
 from mlm_tpu.commands.stages.loaders import load_split
 from mlm_tpu.config.schema import Config
 from mlm_tpu.config.sources import SPLITS
+from mlm_tpu.config.validation import require_training_data
 from mlm_tpu.errors import UserError
 from mlm_tpu.prefetch import map_ahead
 
@@ -25,6 +26,7 @@ def batches(
     """
     if split not in SPLITS or format not in ("packed", "hf"):
         raise UserError(f"split={split!r}, format={format!r} is unknown.\nUse one of {SPLITS}, and 'packed' or 'hf'.")
+    require_training_data(config)
     _, loader = load_split(inputs_for_reading(config), split, unpacked=format == "hf")
     numbers = count() if split == "train" else loader.planner.first_epoch()
     loaded = map_ahead(loader.batch, numbers, workers=1, ahead=PREFETCHED_BATCHES)

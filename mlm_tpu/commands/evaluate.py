@@ -1,10 +1,15 @@
-"""`evaluate`: a run's latest checkpoint, or `model.init_from`, on a whole split."""
+"""`evaluate`: a run's latest checkpoint, or `model.init_from`, on a whole split and on `evaluations`."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
 
+from mlm_tpu import console
+from mlm_tpu.batching.loader import Loader
 from mlm_tpu.commands.stages import hosts
+from mlm_tpu.commands.stages.dataset import MissingSplit, Split
+from mlm_tpu.commands.stages.evaluations import EvaluationRunner, load_evaluations_together
 from mlm_tpu.commands.stages.inputs import RunInputs, read_inputs
 from mlm_tpu.commands.stages.labelled_dataset import LabelledSplit
 from mlm_tpu.commands.stages.loaders import load_split
@@ -14,6 +19,7 @@ from mlm_tpu.commands.stages.scoring import compile_scorer
 from mlm_tpu.commands.stages.tokenizer import tokenizer_changes
 from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config
+from mlm_tpu.config.validation import require_training_data
 from mlm_tpu.distributed import cluster, devices, faults, memory
 from mlm_tpu.distributed.sharding import shard_weights
 from mlm_tpu.errors import UserError
@@ -22,6 +28,8 @@ from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import model_changes
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.trainer import build_trainer
+
+_ANY_MODELS_BATCH = {"batch.max_length": 4, "batch.buckets": "auto"}
 
 
 @faults.explained()
@@ -32,14 +40,19 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
     step = cluster.on_leader(lambda: max(checkpoints.steps(), default=0))
     if not step and not config.model.init_from:
         raise UserError(f"{folder.path} holds no checkpoint to evaluate.\nTrain first, or set model.init_from.")
+    if not step and config.data.train is None:  # No batch is made, so its length need not suit the model.
+        config = config.replace(_ANY_MODELS_BATCH)
 
     inputs = read_inputs(config, folder.read_manifest() if step else None)
     config = inputs.config
     _require_same_model(inputs)
     spec = model_spec(inputs)
-    split, loader = load_split(inputs, split_name)
+    split, loader = _load_split_if_any(inputs, split_name)
     if isinstance(split, LabelledSplit):
         spec = with_head(spec, split.head)
+    elif split is None and inputs.pretrained and not step:  # It keeps the head that it has, or none.
+        spec = replace(spec, head=inputs.pretrained.spec.head)
+    evaluations = load_evaluations_together(config.evaluations, spec, inputs.tokenizer)
 
     devices.enable_compilation_cache(inputs.sources.cache.programs)
     trainer = build_trainer(spec, objective_for(spec), config, jax.devices(), memory.cluster_limit())
@@ -53,8 +66,31 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
                 "Train first."
             )
         weights = shard_weights(trainer.placement.mesh, loaded)
-    scorer = compile_scorer(trainer, split, loader, inputs.tokenizer)
-    return {"split": split.name, "step": step, **scorer(weights).scores}
+
+    results: dict[str, Any] = {"step": step}
+    if split and loader:
+        scorer = compile_scorer(trainer, split, loader, inputs.tokenizer)
+        results = {"split": split.name, "step": step, **scorer(weights).scores}
+    if evaluations:
+        runner = EvaluationRunner(evaluations, spec, trainer.placement, inputs.tokenizer)
+        results["evaluations"] = runner.scores(step, weights)
+    return results
+
+
+def _load_split_if_any(inputs: RunInputs, name: str) -> tuple[Split | LabelledSplit, Loader] | tuple[None, None]:
+    """With `evaluations` there need be no validation split. A test split has been asked for, so it must be there."""
+    config = inputs.config
+    if name != "validation" or not config.evaluations:
+        require_training_data(config)
+        return load_split(inputs, name)
+    if config.data.train is None:
+        if config.data.validation:
+            console.warn("data.validation is not scored, since that needs data.train too.")
+        return None, None
+    try:
+        return load_split(inputs, name)
+    except MissingSplit:
+        return None, None
 
 
 def _require_same_model(inputs: RunInputs) -> None:

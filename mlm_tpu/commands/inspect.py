@@ -14,6 +14,7 @@ from mlm_tpu.commands.stages.inputs import inputs_for_reading
 from mlm_tpu.commands.stages.loaders import load_split
 from mlm_tpu.commands.stages.sources import choose_cache, find_outputs, find_split
 from mlm_tpu.config.schema import Config
+from mlm_tpu.config.validation import require_training_data
 from mlm_tpu.readers.checks import check_corpus
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.corpus import Corpus
@@ -27,6 +28,7 @@ _SAMPLE_LENGTH = 32
 
 
 def records(config: Config) -> Iterator[str | list[int] | dict[str, Any]]:
+    require_training_data(config)
     output_dir = storage.locate(config.output_dir)
     outputs = find_outputs(output_dir, choose_cache(config.data.cache_dir, output_dir))
     found = find_split(config.data, "train", outputs)
@@ -44,6 +46,7 @@ def records(config: Config) -> Iterator[str | list[int] | dict[str, Any]]:
 
 
 def examples(config: Config, count: int) -> Iterator[str]:
+    require_training_data(config)
     inputs = inputs_for_reading(config)
     _, loader = load_split(inputs, "train")
     batches = map(loader.batch, range(loader.planner.count_steps(Fraction(1))))

@@ -11,6 +11,7 @@ from mlm_tpu.commands.data_stats import warn_about_data
 from mlm_tpu.commands.plan_stats import fixed_microbatches, plan_stats
 from mlm_tpu.commands.plan_text import warn_about_plan
 from mlm_tpu.commands.stages.checks import check_config, check_config_on_slice, check_plan
+from mlm_tpu.commands.stages.evaluations import load_evaluations
 from mlm_tpu.commands.stages.inputs import inputs_for_reading, require_writable
 from mlm_tpu.commands.stages.run_plan import RunPlan, plan_run
 from mlm_tpu.config.schema import Config, MeshConfig
@@ -85,6 +86,7 @@ def _plan_and_check(config: Config) -> RunPlan:
     inputs = inputs_for_reading(config)
     run_plan = plan_run(inputs)
     check_plan(run_plan)
+    load_evaluations(config.evaluations, run_plan.spec, inputs.tokenizer)
     with _as_warning("in this output_dir"):
         require_writable(inputs)
         if inputs.resumed:

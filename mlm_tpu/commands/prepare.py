@@ -9,6 +9,7 @@ from mlm_tpu.commands.stages.inputs import inputs_for_writing, without_restart_a
 from mlm_tpu.commands.stages.labelled_dataset import LabelledDataset
 from mlm_tpu.commands.stages.run_plan import plan_run, write_manifest_and_tokenizer
 from mlm_tpu.config.schema import Config
+from mlm_tpu.config.validation import require_training_data
 from mlm_tpu.runs.lock import lock_run
 from mlm_tpu.store.building.workers import EVERY_CORE, Workers
 
@@ -19,6 +20,7 @@ _ANOTHER_FOLDER_REMEDY = (
 
 def prepare(config: Config, workers: Workers = EVERY_CORE) -> list[str]:
     """Returns the lines to print."""
+    require_training_data(config)
     with without_restart_advice(_ANOTHER_FOLDER_REMEDY), ExitStack() as exit_stack:
         if config.cluster.coordinator:
             from mlm_tpu.commands.stages import hosts  # It imports JAX, through which the hosts talk.

@@ -1,6 +1,7 @@
 """`train`: from a config to a Hugging Face folder, resuming where an earlier start left off."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from mlm_tpu.commands.report import write_overview, write_report
 from mlm_tpu.commands.stages import hosts
 from mlm_tpu.commands.stages.checks import check_config, check_plan
 from mlm_tpu.commands.stages.dataset import Dataset
+from mlm_tpu.commands.stages.evaluations import EvaluationRunner, load_evaluations_together
 from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.run_plan import RunPlan, write_manifest_and_tokenizer
 from mlm_tpu.commands.stages.scoring import Scored, Scorer, choose_best_metric, compile_scorer, metrics_of
@@ -63,9 +65,10 @@ def train(config: Config, *, restart: bool = False) -> Summary:
             plan = hosts.plan_together(config, exit_stack, restart=restart)
             check_plan(plan)
             trainer = _build_trainer(plan)
+            evaluations = _prepare_evaluations(plan, trainer)
             if restart:  # Only now, so that a config which cannot train leaves the earlier run where it is.
                 cluster.on_leader(lambda: _set_earlier_run_aside(plan))
-            return _train(plan, trainer)
+            return _train(plan, trainer, evaluations)
 
 
 def _build_trainer(plan: RunPlan) -> Trainer:
@@ -77,6 +80,12 @@ def _build_trainer(plan: RunPlan) -> Trainer:
     return trainer
 
 
+def _prepare_evaluations(plan: RunPlan, trainer: Trainer) -> EvaluationRunner | None:
+    tokenizer = plan.inputs.tokenizer
+    loaded = load_evaluations_together(plan.config.evaluations, plan.spec, tokenizer)
+    return EvaluationRunner(loaded, plan.spec, trainer.placement, tokenizer) if loaded else None
+
+
 def _set_earlier_run_aside(plan: RunPlan) -> None:
     folder = plan.inputs.folder
     sources = {"model.init_from": plan.config.model.init_from, "tokenizer.source": plan.config.tokenizer.source}
@@ -86,7 +95,7 @@ def _set_earlier_run_aside(plan: RunPlan) -> None:
     folder.set_aside()
 
 
-def _train(plan: RunPlan, trainer: Trainer) -> Summary:
+def _train(plan: RunPlan, trainer: Trainer, evaluations: EvaluationRunner | None) -> Summary:
     config = plan.config
     folder = plan.inputs.folder
     checkpoints = Checkpoints(folder.checkpoints, config.train.save_total_limit)
@@ -125,7 +134,7 @@ def _train(plan: RunPlan, trainer: Trainer) -> Summary:
         scorer = _compile_scorer(plan, trainer, "validation")
         with record_compilations() as compilations:
             if _has_steps_left(plan, progress):
-                state, progress = _run_loop(plan, trainer, state, progress, scorer, checkpoints, tracker)
+                state, progress = _run_loop(plan, trainer, state, progress, scorer, evaluations, checkpoints, tracker)
 
         # Export the last step, or the best one.
         step = progress.step_to_export(config.train)
@@ -147,6 +156,8 @@ def _train(plan: RunPlan, trainer: Trainer) -> Summary:
             test_scores = test_scorer(weights).scores
             tracker.log(step, "test", test_scores)
             final_scores |= {f"test_{metric.name}": test_scores[metric.name] for metric in metrics}
+        if evaluations:
+            final_scores["evaluations"] = evaluations.scores(step, weights)
 
     summary = {
         "steps": progress.step,
@@ -234,6 +245,7 @@ def _run_loop(
     state: TrainState,
     progress: TrainProgress,
     scorer: Scorer | None,
+    evaluations: EvaluationRunner | None,
     checkpoints: Checkpoints,
     tracker: Tracker,
 ) -> tuple[TrainState, TrainProgress]:
@@ -265,6 +277,7 @@ def _run_loop(
             settings=settings,
             eval_every=plan.eval_every,
             validation=validation,
+            on_evaluation=partial(evaluations.log, tracker) if evaluations else None,
             checkpoints=checkpoints,
             tracker=tracker,
             speedometer=_speedometer(plan),

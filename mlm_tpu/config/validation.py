@@ -35,6 +35,12 @@ def validate(settings: Settings) -> Config:
     return config
 
 
+def require_training_data(config: Config) -> None:
+    """For every command but `evaluate`, which can run `evaluations` without it."""
+    if config.data.train is None:
+        raise UserError(NO_TRAINING_DATA)
+
+
 def _require_within_limits(config: Config, settings: Settings) -> None:
     for key, value in config.flat(only_given=True).items():
         most = limit(key)

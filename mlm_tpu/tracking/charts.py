@@ -68,6 +68,7 @@ def draw_charts(lines: list[MetricsLine], overview: dict[str, Any] | None) -> st
             _draw_lengths(axes["lengths"], overview)
         for title, curves in score_charts.items():
             _draw_scores(axes[title], lines, curves, title)
+            axes[title].sharex(axes["loss"])
         _draw_from_zero(axes["lr"], lines, "lr", "Learning rate")
         _draw_from_zero(axes["speed"], lines, "tokens_per_second", "Tokens per second, without padding")
         axes["speed"].yaxis.set_major_formatter(EngFormatter(sep=""))
@@ -102,8 +103,8 @@ def _score_charts(lines: list[MetricsLine]) -> dict[str, list[_Curve]]:
 def _draw_scores(axes: Axes, lines: list[MetricsLine], curves: list[_Curve], title: str) -> None:
     for curve in curves:
         _draw_curve(axes, lines, curve.split, curve.name, marker="o", markersize=3)
-    # Given apart from the lines, since Matplotlib would otherwise hide a label that begins with _.
-    axes.legend(axes.lines, [curve.label for curve in curves], ncols=math.ceil(len(curves) / _MAX_LEGEND_ROWS))
+    labels = [curve.label for curve in curves]  # Matplotlib would hide a line's own label if it began with _.
+    axes.legend(axes.lines, labels, ncols=math.ceil(len(curves) / _MAX_LEGEND_ROWS), frameon=True, edgecolor="none")
     _label_steps(axes, title)
 
 

@@ -89,6 +89,7 @@ def train_loop(
                 progress = _rank_step(progress, scores, validation.best_metric, settings.keep_best)
                 tracker.log(step, "validation", scores)
             if on_evaluation and is_evaluated:
+                progress = _check_health(state, progress, checkpoints)  # The queued steps must end before the pause.
                 with speedometer.paused():
                     on_evaluation(step, state.weights)
 

@@ -10,6 +10,8 @@ from tests.pod import patches
 from tests.pod.processes import run
 from tests.support import sentences, tiny_arguments, write_lines
 
+EVALUATIONS = "evaluations=[{{name: pairs, kind: minimal_pairs, path: {tmp}/pairs.csv, column: good, pair: bad}}]"
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
@@ -18,13 +20,17 @@ from tests.support import sentences, tiny_arguments, write_lines
         ("seed=1", "The hosts differ in seed: host 0 has 0, and host 1 has 1"),
         ("data.train={tmp}/other.txt", "The hosts differ in the content of data.train"),
         ("data.train={tmp}/absent.txt", "Host 1: data.train: no file is found"),
+        (EVALUATIONS.replace("pairs.csv", "other.csv"), "The hosts differ in the content of the evaluation pairs"),
         ("output_dir={tmp}/elsewhere", "Host 1 does not see what host 0 writes"),
     ],
 )
 def test_hosts_that_disagree_all_stop_before_the_first_step(corpus, tmp_path, override, message):
     write_lines(tmp_path / "other.txt", sentences(400, seed=1))
+    write_lines(tmp_path / "pairs.csv", ["good,bad", "a fox,fox a"])
+    write_lines(tmp_path / "other.csv", ["good,bad", "a moth,moth a"])
+    arguments = tiny_arguments(corpus, tmp_path / "run", EVALUATIONS.format(tmp=tmp_path))
     own = {1: [override.format(tmp=tmp_path)]}
-    for output in run(tiny_arguments(corpus, tmp_path / "run"), 2, 2, hosts=2, own=own, patches=[patches.impatient]):
+    for output in run(arguments, 2, 2, hosts=2, own=own, patches=[patches.impatient]):
         assert message in output
         assert "Compiling" not in output
 

@@ -3,13 +3,15 @@ import json
 import jax
 import numpy as np
 import pytest
+from scipy.spatial.distance import cosine
+from scipy.stats import spearmanr
 
 import mlm_tpu
 from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.training.trainer import build_trainer, create_state
 from tests.pod.processes import call, run
-from tests.support import TINY, losses, tiny_arguments
+from tests.support import TINY, losses, sentences, tiny_arguments, write_lines
 
 pytestmark = pytest.mark.slow
 
@@ -20,11 +22,22 @@ LAYOUTS = {
     "fsdp and tensor over two hosts": (2, 2, ["mesh.fsdp=2", "mesh.tensor=2"]),
     "pmap over two hosts": (2, 2, ["mesh.pmap=true"]),
 }
+LAYOUTS_WITH_EVALUATIONS = "fsdp and tensor over two hosts", "pmap over two hosts"
+TEXTS = [" ".join(text.split()[:3]) for text in sentences(24, seed=1)]
+
+
+@pytest.fixture(scope="module")
+def similarity(tmp_path_factory):
+    rows = [f"{TEXTS[number]},{TEXTS[12 + number]},{number}" for number in range(12)]
+    file = write_lines(tmp_path_factory.mktemp("sts") / "sts.csv", ["a,b,y", *rows])
+    return f"evaluations=[{{name: sts, kind: similarity, path: {file}, column: a, pair: b, label: y}}]"
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_layout_gives_the_same_losses(undisturbed, arguments, tmp_path, layout):
+def test_every_layout_gives_the_same_losses(undisturbed, arguments, similarity, tmp_path, layout):
     hosts, devices, overrides = LAYOUTS[layout]
+    if layout in LAYOUTS_WITH_EVALUATIONS:
+        overrides = [*overrides, similarity]
     outputs = run(arguments(tmp_path, *overrides), hosts=hosts, devices=devices)
     for split in ("train", "validation"):
         assert losses(tmp_path, split) == pytest.approx(losses(undisturbed, split), abs=1e-4)
@@ -33,6 +46,11 @@ def test_every_layout_gives_the_same_losses(undisturbed, arguments, tmp_path, la
     assert f"Devices: {hosts * devices} x cpu" in outputs[0]
     assert ["Training a " in output for output in outputs] == [True, False][:hosts]
     assert ["Exporting" in output for output in outputs] == [True, False][:hosts]
+    if layout in LAYOUTS_WITH_EVALUATIONS:
+        first, second = np.split(mlm_tpu.load_model(tmp_path).embed(TEXTS), 2)
+        expected = spearmanr(list(map(cosine, first, second)), -np.arange(len(first))).statistic
+        assert summary["evaluations"] == {"sts": pytest.approx(expected)}
+        assert all(f"sts score {expected:.4f}" in output for output in outputs)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from mlm_tpu.commands.stages.task import require_targets
 from mlm_tpu.commands.stages.weights import check_initial_weights
 from mlm_tpu.config.resolving import resolve
 from mlm_tpu.config.schema import Config, TrainConfig
+from mlm_tpu.config.validation import require_training_data
 from mlm_tpu.distributed.mesh import require_whole_mesh
 from mlm_tpu.distributed.sharding import require_divisible
 from mlm_tpu.errors import UserError
@@ -25,6 +26,7 @@ _URL_SYNTAX = re.compile(r"[#?|]|%(?![0-9A-Fa-f]{2})")
 
 def check_config(config: Config, devices: int) -> None:
     """The checks that read no file, so they come before hours of tokenizing."""
+    require_training_data(config)
     require_whole_mesh(config.mesh, devices)
     _require_checkpoints_can_be_named(config.output_dir)
     if not (config.data.validation or config.data.holdout or config.objective.is_fine_tuning):

@@ -17,6 +17,10 @@ from mlm_tpu.tokenization import residues
 _Split = TypeVar("_Split")
 
 
+class MissingSplit(UserError):
+    """The data has no split of this name."""
+
+
 @dataclass(frozen=True)
 class Split:
     name: str
@@ -66,7 +70,7 @@ def prepare_split(stores: Stores, name: str) -> Split:
 
 def pick_split(splits: dict[str, _Split], name: str) -> _Split:
     if name not in splits:
-        raise UserError(f"There is no {name} split.\nName its files in data.{name}.")
+        raise MissingSplit(f"There is no {name} split.\nName its files in data.{name}.")
     return splits[name]
 
 

@@ -37,11 +37,16 @@ _DATA_PREFIX = re.compile(rf"(?<![\w/.-])data\.(?=({'|'.join(ReadingOptions.mode
 
 
 def load_evaluations(settings: Evaluations, spec: ModelSpec, tokenizer: Tokenizer) -> LoadedEvaluations:
-    """Read and check all their files. Every host must find the same rows, or a forward pass would hang."""
+    """Read and check all their files."""
+    return {entry.name: _load(entry, spec, tokenizer) for entry in settings}
+
+
+def load_evaluations_together(settings: Evaluations, spec: ModelSpec, tokenizer: Tokenizer) -> LoadedEvaluations:
+    """On every host. They must all find the same rows, or a forward pass would hang."""
     loaded: LoadedEvaluations = {}
 
     def load_and_describe() -> dict[str, str]:
-        loaded.update((entry.name, _load(entry, spec, tokenizer)) for entry in settings)
+        loaded.update(load_evaluations(settings, spec, tokenizer))
         contents = {f"the content of the evaluation {name}": digest(astuple(item)) for name, item in loaded.items()}
         return {"evaluations": ", ".join(f"{entry.name} ({entry.kind})" for entry in settings) or "none", **contents}
 
