@@ -71,10 +71,17 @@ def write_bytes(path: Location, data: bytes) -> None:
     if not isinstance(path, Path):
         path.write_bytes(data)
         return
+    with drafted(path) as draft:
+        draft.write_bytes(data)
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A local file to write, which becomes `path` once the block has ended well."""
     make_folder(path.parent)
     draft = _draft(path)
     try:
-        draft.write_bytes(data)
+        yield draft
         sync(draft)
         draft.replace(path)
     finally:

@@ -1,17 +1,18 @@
 """The commands that use a trained model."""
 
 import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from mlm_tpu import console
 from mlm_tpu.cli.arguments import AsJson
-from mlm_tpu.inference.overlong import Overlong
-
-if TYPE_CHECKING:
-    import numpy as np
+from mlm_tpu.inference.choices import Overlong, Pooling, require_matching_score_options
 
 commands = typer.Typer()
 
@@ -44,33 +45,69 @@ def fill(
 
 @commands.command()
 def embed(
-    model: ModelName, file: FileName, keys: ReadingKeys = None, output: Output = None, overlong: IfOverlong = "error"
+    model: ModelName,
+    file: FileName,
+    keys: ReadingKeys = None,
+    output: Output = None,
+    overlong: IfOverlong = "error",
+    pooling: Annotated[Pooling, typer.Option(help="With none, a vector for each token.")] = "mean",
+    layer: Annotated[int, typer.Option(help="0 is the embeddings, and -1 the last layer.")] = -1,
 ) -> None:
     """Write a vector for each record, in order."""
-    from mlm_tpu.commands import predict
+    from mlm_tpu.commands import predict_files
 
-    predict.require_new_file(output)
-    ids, texts = predict.read_records(file, keys or ())
-    _write(ids, "embedding", predict.load_model(model).embed(texts, overlong=overlong), output)
+    with _until_the_reader_leaves():
+        predict_files.embed(model, file, keys or (), output, overlong, pooling, layer)
 
 
 @commands.command()
 def score(
-    model: ModelName, file: FileName, keys: ReadingKeys = None, output: Output = None, overlong: IfOverlong = "error"
+    model: ModelName,
+    file: FileName,
+    keys: ReadingKeys = None,
+    output: Output = None,
+    overlong: IfOverlong = "error",
+    wild_type: Annotated[
+        str | None, typer.Option(metavar="FASTA", help="FILE then has its variants, such as H24C or H24C:A40G.")
+    ] = None,
+    offset: Annotated[int, typer.Option(help="Is subtracted from the positions of the variants.")] = 0,
 ) -> None:
-    """Write each record's pseudo-log-likelihood."""
-    from mlm_tpu.commands import predict
+    """Write each record's pseudo-log-likelihood, or each variant's masked marginal score."""
+    from mlm_tpu.commands import predict_files
 
-    predict.require_new_file(output)
-    ids, texts = predict.read_records(file, keys or ())
-    _write(ids, "score", predict.load_model(model).score(texts, overlong=overlong), output)
+    require_matching_score_options(wild_type is not None, overlong, offset)
+    with _until_the_reader_leaves():
+        if wild_type is None:
+            predict_files.score(model, file, keys or (), output, overlong)
+        else:
+            predict_files.score_variants(model, file, keys or (), output, wild_type, offset)
 
 
-def _write(ids: list[str], name: str, values: "np.ndarray", output: Path | None) -> None:
-    from mlm_tpu.commands import predict
+@commands.command()
+def predict(
+    model: ModelName,
+    file: FileName,
+    keys: ReadingKeys = None,
+    output: Output = None,
+    max_length: Annotated[
+        int | None, typer.Option(help="Tokens of an input. Default: all that the model takes.")
+    ] = None,
+    num_beams: Annotated[int | None, typer.Option(help="For T5. Default: as in fine-tuning, or 1.")] = None,
+    max_new_tokens: Annotated[int | None, typer.Option(help="For T5. Default: as in fine-tuning, or 128.")] = None,
+) -> None:
+    """Write a fine-tuned model's class, number, tags or text for each row, in order."""
+    from mlm_tpu.commands import predict_files
 
-    if output:
-        predict.write_results(output, ids, name, values)
-        return
-    for line in predict.json_lines(ids, name, values):
-        print(line)
+    with _until_the_reader_leaves():
+        predict_files.predict(
+            model, file, keys or (), output, max_length=max_length, num_beams=num_beams, max_new_tokens=max_new_tokens
+        )
+
+
+@contextmanager
+def _until_the_reader_leaves() -> Iterator[None]:
+    """A closed pipe, as after `| head`, is no failure."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again as it exits.

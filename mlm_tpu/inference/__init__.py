@@ -1,1 +1,1 @@
-"""Using a trained model: filling masks, embedding and scoring."""
+"""Using a trained model: filling masks, embedding, scoring and predicting."""

@@ -11,6 +11,7 @@ from mlm_tpu.errors import UserError
 from mlm_tpu.inference.queries import Query
 from mlm_tpu.inference.runner import Runner
 from mlm_tpu.models.network import Weights
+from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 Candidates = list[dict[str, Any]]
@@ -24,9 +25,28 @@ class _Span:
     ids: list[int]
 
 
-def encode_with_masks(text: str, tokenizer: Tokenizer, mask_ids: list[int]) -> list[int]:
-    """The text's ids, with `mask_ids` in turn for its masks, however those are spelt."""
-    masks = [str(tokenizer.backend.id_to_token(mask_id)) for mask_id in mask_ids]
+def mask_ids(spec: ModelSpec, tokenizer: Tokenizer) -> list[int]:
+    """The tokens that stand for a text's first mask, its second and so on. A model that predicts none is refused."""
+    if spec.head != "pretraining":
+        what = f"is fine-tuned for {spec.task}" if spec.task else "is a bare backbone"
+        other_commands = "`predict` or `embed`" if spec.task else "`embed`"
+        raise UserError(
+            f"Filling masks and scoring need the head that a model is pretrained with, and this one {what}.\n"
+            f"Use the pretrained model, or {other_commands}."
+        )
+    if spec.traits.has_decoder:
+        ids = tokenizer.sentinels
+    else:
+        mask_id = tokenizer.special_token_id("mask_token")
+        ids = [] if mask_id is None else [mask_id] * spec.max_length
+    if not ids:
+        raise UserError("The model's tokenizer has no mask token or sentinel.\nSave it with the one it was trained on.")
+    return ids
+
+
+def encode_with_masks(text: str, tokenizer: Tokenizer, ids: list[int]) -> list[int]:
+    """The text's ids, with `ids` in turn for its masks, however those are spelt."""
+    masks = [str(tokenizer.backend.id_to_token(mask_id)) for mask_id in ids]
     start, *after_masks = re.split(f"{_ANY_MASK}|{re.escape(masks[0])}", text)
     if not after_masks:
         raise UserError(f"The text has no mask to fill.\nWrite {masks[0]} where one should be.")

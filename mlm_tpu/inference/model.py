@@ -1,112 +1,143 @@
 """What `mlm_tpu.load_model` returns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from mlm_tpu import console
 from mlm_tpu.errors import UserError
-from mlm_tpu.inference.fill_mask import Candidates, encode_with_masks, fill_masks, fill_spans
-from mlm_tpu.inference.overlong import Chunk, Overlong, cut_into_chunks
-from mlm_tpu.inference.queries import Query
+from mlm_tpu.inference.choices import Overlong, Pooling, require_matching_score_options
+from mlm_tpu.inference.embedding import Embedder
+from mlm_tpu.inference.fill_mask import Candidates, encode_with_masks, fill_masks, fill_spans, mask_ids
+from mlm_tpu.inference.overlong import RecordTokenizer, TokenizedRecords, max_own_tokens
+from mlm_tpu.inference.prediction import Prediction, Predictor
 from mlm_tpu.inference.runner import Runner
+from mlm_tpu.inference.scoring import PseudoLikelihood
+from mlm_tpu.inference.variants import VariantScorer, mutated_positions, parse_variants
 from mlm_tpu.models.network import Weights
+from mlm_tpu.readers.rows import Cell
 from mlm_tpu.tokenization.masks import with_typed_masks
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
-_DEFAULT_MAX_LENGTH = 4096  # Relative positions set no limit, but attention's memory grows by the square.
-
 
 class LoadedModel:
-    """Only `fill`, `embed` and `score` are public."""
+    """Only `fill`, `embed`, `score` and `predict` are public. It is cheap to make: the runner has the programs."""
 
     def __init__(self, runner: Runner, weights: Weights, tokenizer: Tokenizer) -> None:
-        if tokenizer.size > runner.spec.vocab_size:
-            raise UserError("The model has fewer embedding rows than its tokenizer has tokens.\nSave it with its own.")
         self._spec = runner.spec
-        self._tokenizer = tokenizer
         self._runner = runner
         self._weights = weights
-        self._prefix, self._suffix = tokenizer.template_ids
-        self._max_tokens = (self._spec.max_length or _DEFAULT_MAX_LENGTH) - len(self._prefix) - len(self._suffix)
+        self._tokenizer = tokenizer
 
     def fill(self, text: str, top_k: int = 5) -> list[Candidates]:
         """For each mask, such as [MASK], the likeliest candidates: dicts of `text` and `probability`."""
-        mask_ids = self._mask_ids()
+        masks = mask_ids(self._spec, self._tokenizer)
         if top_k < 1:
             raise UserError(f"top_k is {top_k}.\nAsk for one candidate at least.")
-        ids = encode_with_masks(text, self._mask_tokenizer, mask_ids)
-        length = len(ids) - len(self._prefix) - len(self._suffix)
-        if length > self._max_tokens:
-            raise UserError(f"The text has {length:,} tokens, and the model takes {self._max_tokens:,}.\nShorten it.")
+        ids = encode_with_masks(text, self._mask_tokenizer, masks)
+        length = len(ids) - sum(map(len, self._tokenizer.template_ids))
+        max_tokens = max_own_tokens(self._spec, self._tokenizer)
+        if length > max_tokens:
+            raise UserError(f"The text has {length:,} tokens, and the model takes {max_tokens:,}.\nShorten it.")
         fill = fill_spans if self._spec.traits.has_decoder else fill_masks
         return fill(self._runner, self._weights, self._tokenizer, ids, top_k)
 
-    def embed(self, records: Iterable[str], *, overlong: Overlong = "error") -> np.ndarray:
-        """[records, width]: the last layer's mean over each record's own tokens. NaN for a record without any."""
-        chunks, token_counts = self._tokenize(records, overlong)
-        start = len(self._prefix)
-        queries = (Query(self._with_special_tokens(ids), pooled=range(start, start + len(ids))) for _, ids in chunks)
-        embeddings = np.zeros((len(token_counts), self._spec.width), np.float32)
-        with console.progress_bar("Embedding", len(chunks)) as bar:
-            for (record, ids), mean in zip(chunks, self._runner.mean_states(self._weights, queries), strict=True):
-                embeddings[record] += mean * (len(ids) / token_counts[record])
-                bar.done += 1
-        embeddings[token_counts == 0] = np.nan
-        return embeddings
+    @overload
+    def embed(
+        self,
+        records: Iterable[str],
+        *,
+        overlong: Overlong = ...,
+        pooling: Literal["mean", "cls"] = ...,
+        layer: int = ...,
+    ) -> np.ndarray: ...
 
-    def score(self, records: Iterable[str], *, overlong: Overlong = "error") -> np.ndarray:
-        """[records]: the pseudo-log-likelihood, with one token masked at a time. NaN for a record without tokens."""
-        if self._spec.traits.has_decoder:
+    @overload
+    def embed(
+        self, records: Iterable[str], *, overlong: Overlong = ..., pooling: Literal["none"], layer: int = ...
+    ) -> list[np.ndarray]: ...
+
+    def embed(
+        self, records: Iterable[str], *, overlong: Overlong = "error", pooling: Pooling = "mean", layer: int = -1
+    ) -> np.ndarray | list[np.ndarray]:
+        """[records, width]: the mean over each record's own tokens, or the state of [CLS]. NaN for an empty record.
+
+        With `pooling="none"`, a list of [tokens, width]. `layer` indexes Transformers' `hidden_states`.
+        """
+        embedder = Embedder(self._runner, self._weights, self._tokenizer, pooling, layer)
+        tokenized = self._tokenize(records, overlong)
+        with console.progress_bar("Embedding", int(tokenized.token_counts.sum())) as bar:
+            return embedder.per_token(tokenized, bar) if pooling == "none" else embedder.per_record(tokenized, bar)
+
+    def score(
+        self, records: Iterable[str], *, overlong: Overlong = "error", wild_type: str | None = None, offset: int = 0
+    ) -> np.ndarray:
+        """[records]: the pseudo-log-likelihood, with one token masked at a time. NaN for an empty record.
+
+        With a `wild_type` sequence, the records are variants such as H24C:A40G, and get their masked marginals.
+        `offset` is subtracted from their positions.
+        """
+        require_matching_score_options(wild_type is not None, overlong, offset)
+        if wild_type is not None:
+            return self._score_variants(_as_list(records), wild_type.strip(), offset)
+        scorer = PseudoLikelihood(self._runner, self._weights, self._tokenizer)
+        tokenized = self._tokenize(records, overlong)
+        with console.progress_bar("Scoring", int(tokenized.token_counts.sum())) as bar:
+            return scorer(tokenized, bar)
+
+    def predict(
+        self,
+        texts: Iterable[Cell],
+        pairs: Iterable[Cell] | None = None,
+        *,
+        max_length: int | None = None,
+        num_beams: int | None = None,
+        max_new_tokens: int | None = None,
+    ) -> list[Prediction]:
+        """For each text, a dict with its `prediction`, and `probabilities` for classes or `words` for tags.
+
+        For tagging, a text may be a list of words. An empty text gets None in each field.
+        """
+        first_texts = _as_list(texts)
+        second_texts = None if pairs is None else _as_list(pairs)
+        if second_texts is not None and len(second_texts) != len(first_texts):
             raise UserError(
-                f"A pseudo-log-likelihood needs a masked LM, and this is a {self._spec.model_type} model.\n"
-                "Use `evaluate` for its loss."
+                f"There are {len(first_texts):,} text(s), but {len(second_texts):,} in pairs.\nGive one for each text."
             )
-        mask_id = self._mask_ids()[0]
-        chunks, token_counts = self._tokenize(records, overlong)
-        token_records = (record for record, ids in chunks for _ in ids)
-        predictions = self._runner.label_log_probabilities(self._weights, self._mask_each_token(chunks, mask_id))
-        scores = np.where(token_counts, 0.0, np.nan)
-        with console.progress_bar("Scoring", int(token_counts.sum())) as bar:
-            for record, log_probability in zip(token_records, predictions, strict=True):
-                scores[record] += log_probability
-                bar.done += 1
-        return scores
+        predictor = Predictor(
+            self._runner,
+            self._weights,
+            self._tokenizer,
+            has_pairs=pairs is not None,
+            max_length=max_length,
+            num_beams=num_beams,
+            max_new_tokens=max_new_tokens,
+        )
+        with console.progress_bar("Predicting", len(first_texts)) as bar:
+            predictions = predictor(first_texts, second_texts, bar)
+        predictor.report_truncation()
+        return predictions
 
     @cached_property
     def _mask_tokenizer(self) -> Tokenizer:
         return with_typed_masks(self._tokenizer)
 
-    def _tokenize(self, records: Iterable[str], overlong: Overlong) -> tuple[list[Chunk], np.ndarray]:
-        """The records as chunks that fit a row, and how many tokens of each record are in those."""
-        encoded = self._tokenizer.encode([records] if isinstance(records, str) else list(records))
-        chunks = cut_into_chunks(encoded, self._max_tokens, overlong)
-        token_counts = np.zeros(len(encoded), np.int64)
-        for record, ids in chunks:
-            token_counts[record] += len(ids)
-        return chunks, token_counts
+    def _tokenize(self, records: Iterable[str], overlong: Overlong) -> TokenizedRecords:
+        return RecordTokenizer(self._spec, self._tokenizer, overlong)(_as_list(records))
 
-    def _mask_each_token(self, chunks: list[Chunk], mask_id: int) -> Iterator[Query]:
-        for _, ids in chunks:
-            for index in range(len(ids)):
-                masked = [*ids[:index], mask_id, *ids[index + 1 :]]
-                yield Query(
-                    self._with_special_tokens(masked), masked_position=len(self._prefix) + index, label=ids[index]
-                )
+    def _score_variants(self, texts: list[str], wild_type: str, offset: int) -> np.ndarray:
+        scorer = VariantScorer(self._runner, self._weights, self._tokenizer, wild_type)
+        filled = [index for index, text in enumerate(texts) if text.strip()]
+        variants = parse_variants(
+            [texts[index] for index in filled], wild_type, lambda number: f"Variant {filled[number] + 1:,}", offset
+        )
+        scores = np.full(len(texts), np.nan)
+        with console.progress_bar("Scoring", len(mutated_positions(variants))) as bar:
+            scores[filled] = scorer(variants, bar)
+        return scores
 
-    def _with_special_tokens(self, ids: list[int]) -> list[int]:
-        return self._prefix + ids + self._suffix
 
-    def _mask_ids(self) -> list[int]:
-        """The tokens that stand for a text's first mask, its second and so on."""
-        if self._spec.traits.has_decoder:
-            mask_ids = self._tokenizer.sentinels
-        else:
-            mask_id = self._tokenizer.special_token_id("mask_token")
-            mask_ids = [] if mask_id is None else [mask_id] * self._spec.max_length
-        if not mask_ids:
-            raise UserError(
-                "The model's tokenizer has no mask token or sentinel.\nSave it with the one it was trained on."
-            )
-        return mask_ids
+def _as_list(records: Iterable[Any]) -> list[Any]:
+    return [records] if isinstance(records, str) else list(records)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from mlm_tpu.distributed.mesh import Placement
+from mlm_tpu.inference.generation import Generator
 from mlm_tpu.inference.queries import Query, QueryBatcher
 from mlm_tpu.models.compute import Compute
 from mlm_tpu.models.dropout import Dropout
@@ -37,7 +38,8 @@ class Runner:
         jit = partial(jax.jit, out_shardings=placement.replicated)
 
         self.spec = spec
-        self.placement = placement
+        self.batch_tokens = tokens_per_shard * placement.row_shards
+        self._placement = placement
         self._batcher = QueryBatcher(spec.max_length, placement.row_shards, tokens_per_shard)
         self._by_row = NamedSharding(placement.mesh, PartitionSpec(*placement.batch.spec[1:]))
         self._token_states = jit(partial(_token_states, network), static_argnames="layer")
@@ -45,6 +47,10 @@ class Runner:
         self._log_probabilities = jit(partial(_log_probabilities, network))
         self._label_log_probabilities = jit(partial(_label_log_probabilities, network))
         self._head_logits = jit(partial(_head_logits, network))
+
+    @cached_property
+    def generator(self) -> Generator:
+        return Generator(self.spec, self._placement)
 
     def token_states(
         self, weights: Weights, queries: Iterable[Query], layer: int | None = None

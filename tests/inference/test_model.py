@@ -8,18 +8,17 @@ from Bio import SeqIO
 
 import mlm_tpu
 from mlm_tpu import UserError
+from mlm_tpu.models.spec import HeadSpec
 from mlm_tpu.training.compiling import record_compilations
 from tests.hf import pytorch
-from tests.hf.models import export, random_model
 from tests.support import assert_close, on_hub, sentences, shared_data, write_lines
 
 RECORDS = [record for record in sentences(30) if len(record) < 90][:9]
 
 
 @pytest.fixture(scope="module")
-def folders(tokenizers, tmp_path_factory):
-    made = {name: random_model(name, tokenizers) for name in ("esm", "t5 1.1")}
-    return {name: export(tmp_path_factory.mktemp("m") / "hf", n.spec, w, t) for name, (n, w, t) in made.items()}
+def folders(exported):
+    return {name: exported(name) for name in ("esm", "t5 1.1")}
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +49,41 @@ def test_embeddings_are_pytorchs_in_the_order_given(folders, name):
     theirs = oracle(folders[name])
     expected = [embedding(*theirs, record).numpy() for record in RECORDS]
     assert_close(mlm_tpu.load_model(folders[name]).embed(RECORDS), expected, 1e-4)
+
+
+@pytest.mark.parametrize("head", ["none", HeadSpec("tagging", ("O", "B-X"))], ids=["bare", "fine-tuned"])
+def test_a_model_without_its_pretraining_head_embeds_but_neither_fills_nor_scores(exported, head):
+    folder = exported("bert", head)
+    ids = torch.tensor([transformers.AutoTokenizer.from_pretrained(folder)(RECORDS[0]).input_ids])
+    expected = transformers.AutoModel.from_pretrained(folder)(ids).last_hidden_state[:, 0].detach()
+    ours = mlm_tpu.load_model(folder)
+    assert_close(ours.embed(RECORDS[0], pooling="cls"), expected, 1e-4)
+    for use in (ours.fill, ours.score):
+        with pytest.raises(UserError, match=r"(bare backbone|fine-tuned for tagging).\nUse the pretrained model"):
+            use("The [MASK] otter")
+
+
+@pytest.mark.parametrize("layer", [0, -2, 2])
+def test_the_vectors_of_each_token_are_pytorchs_hidden_states(folders, esm, layer):
+    model, tokenizer = oracle(folders["esm"])
+    records = ["A fox", RECORDS[0]]
+    *ours, empty = esm.embed([*records, ""], pooling="none", layer=layer)
+    for vectors, record in zip(ours, records, strict=True):
+        states = model(torch.tensor([tokenizer(record).input_ids]), output_hidden_states=True).hidden_states
+        assert_close(vectors, states[layer][0, 1:-1], 1e-4)
+    assert empty.shape == (0, 32)
+
+
+def test_an_option_that_the_model_cannot_follow_is_refused(folders, esm):
+    for layer in (3, -4):
+        with pytest.raises(UserError, match=f"no layer {layer}: the model has 2"):
+            esm.embed("a", layer=layer)
+    with pytest.raises(UserError, match="Use 'mean', 'cls' or 'none'"):
+        esm.embed("a", pooling="max")
+    with pytest.raises(UserError, match=r"no token such as \[CLS\]"):
+        mlm_tpu.load_model(folders["t5 1.1"]).embed("a", pooling="cls")
+    with pytest.raises(UserError, match="Give wild_type"):
+        esm.score("a", offset=3)
 
 
 def test_scores_are_pytorchs_and_many_lengths_compile_few_programs(folders, esm):
@@ -95,6 +129,8 @@ def test_an_overlong_record_is_refused_until_the_user_chooses(esm):
     head, tail = esm.embed(["x" * 62, "x" * 8])
     assert_close(esm.embed("x" * 70, overlong="truncate")[0], head, 1e-5)
     assert_close(esm.embed("x" * 70, overlong="split")[0], (62 * head + 8 * tail) / 70, 1e-5)
+    [joined] = esm.embed("x" * 62 + "z" * 8, overlong="split", pooling="none")
+    assert_close(joined, np.concatenate(esm.embed(["x" * 62, "z" * 8], pooling="none")), 1e-5)
 
 
 def test_the_commands_keep_every_row_with_its_id(folders, esm, command, tmp_path):
