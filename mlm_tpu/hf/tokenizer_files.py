@@ -60,7 +60,8 @@ def _with_prefix_space(tokenizer: Tokenizer) -> Tokenizer:
     if definition["pre_tokenizer"]["type"] == "ByteLevel":
         definition["pre_tokenizer"]["add_prefix_space"] = True
     else:  # After another splitter, that flag would put a space before every piece.
-        steps = [definition["normalizer"], {"type": "Prepend", "prepend": " "}]
+        strip = {"type": "Strip", "strip_left": True, "strip_right": False}
+        steps = [definition["normalizer"], strip, {"type": "Prepend", "prepend": " "}]
         definition["normalizer"] = {"type": "Sequence", "normalizers": [step for step in steps if step]}
 
     post_processor = definition["post_processor"] or {}

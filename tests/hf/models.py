@@ -1,5 +1,7 @@
 """Small models with random weights."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mlm_tpu import load_config
@@ -22,18 +24,11 @@ OURS = {
 }
 
 
-def random_model(name, tokenizers):
+def random_model(name, tokenizers, **spec_changes):
     config = ModelConfig(**{"layers": 2, "width": 32, "heads": 2, "ffn": 48} | OURS[name])
     tokenizer, rng = tokenizers[config.arch], np.random.default_rng(0)
-    network = Network(
-        ModelSpec.from_config(
-            config,
-            tokenizer.size,
-            tokenizer.special_token_id("pad_token"),
-            64,
-            tokenizer.special_token_id("mask_token"),
-        )
-    )
+    pad_id, mask_id = map(tokenizer.special_token_id, ["pad_token", "mask_token"])
+    network = Network(replace(ModelSpec.from_config(config, tokenizer.size, pad_id, 64, mask_id), **spec_changes))
     # Far from the usual start, where zero biases, unit norms and flat attention would hide a mistake.
     weights = {
         key: rng.normal(key.endswith("scale"), 0.2, shape.shape).astype(np.float32)
@@ -42,6 +37,6 @@ def random_model(name, tokenizers):
     return network, weights, tokenizer
 
 
-def export(folder, spec, weights, tokenizer):
-    write_model(folder, spec, weights, tokenizer, load_config("demo"), 0, {})
+def export(folder, spec, weights, tokenizer, validation_scores=None):
+    write_model(folder, spec, weights, tokenizer, load_config("demo"), 0, validation_scores or {})
     return folder

@@ -17,7 +17,7 @@ from mlm_tpu.models.costs import train_flops
 from mlm_tpu.models.dropout import Dropout, DropoutRates
 from mlm_tpu.models.kernels.splash import Splash
 from mlm_tpu.models.network import Network
-from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.models.spec import HeadSpec, ModelSpec
 from mlm_tpu.training.compute_choices import describe_attention, require_kernel_lengths
 from mlm_tpu.training.step import make_gradient_fn
 from tests.support import assert_close, loader_of, sentences
@@ -84,7 +84,8 @@ def test_remat_and_unrolling_change_no_gradient_even_with_dropout(arch, tokenize
 
 def lowered(spec, compute, length=128, targets=32):
     network = Network(spec, compute)
-    inputs, outputs = ("input_ids", "segment_ids", "positions"), ("target_positions", "labels")
+    inputs = ("input_ids", "segment_ids", "positions")
+    outputs = ("target_positions", "target_segment_ids", "labels")
     batch = {name: np.zeros((1, 1, length), np.int32) for name in inputs}
     batch |= {
         name: np.zeros((1, 1, targets), np.int32) for name in (*outputs, "decoder_input_ids", "decoder_segment_ids")
@@ -97,6 +98,15 @@ def test_our_flops_are_those_that_xla_counts(arch):
     spec = ModelSpec.from_config(ModelConfig(arch=arch, layers=2, width=512, heads=4, ffn=1024), 2048, 0, 128)
     counted = lowered(spec, Compute(scan=False)).cost_analysis()["flops"]
     assert 0.97 < train_flops(spec, 128, 32) / counted <= 1  # XLA also counts what is not a matmul.
+
+
+@pytest.mark.parametrize(("arch", "task"), [("bert", "tagging"), ("modernbert", "classification")])
+@pytest.mark.slow
+def test_the_flops_under_a_classifier_are_those_that_xla_counts(arch, task):
+    spec = ModelSpec.from_config(ModelConfig(arch=arch, layers=1, width=512, heads=4, ffn=1024), 2048, 0, 128)
+    spec = replace(spec, head=HeadSpec(task, tuple(map(str, range(200)))), pooling="mean")
+    counted = lowered(spec, Compute(scan=False), targets=128).cost_analysis()["flops"]
+    assert 0.97 < train_flops(spec, 128, 128) / counted <= 1
 
 
 def test_under_scan_the_program_does_not_grow_with_depth():
