@@ -37,7 +37,8 @@ def _head_multiply_adds(spec: ModelSpec, length: int) -> int:
     classifier = spec.width * len(spec.head.labels)
     if spec.head.task == "tagging":
         return classifier + (dense if spec.traits.classifier == "lm_transform" else 0)
-    pooling = length * spec.width if spec.pooling == "mean" else 0
+    # The mean's weights need no gradient, so it takes two of the three matmuls.
+    pooling = length * spec.width * 2 // 3 if spec.pooling == "mean" else 0
     return pooling + dense + classifier
 
 

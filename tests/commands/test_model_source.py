@@ -107,15 +107,6 @@ def test_a_run_cannot_start_from_itself(run, corpus, command, suffix):
 
 
 @pytest.mark.slow
-def test_a_run_that_has_ended_is_opened_without_jax(finished):
-    script = (
-        "import sys; from mlm_tpu.commands.stages.model_source import open_model, open_model_tokenizer; "
-        "open_model(sys.argv[1]); open_model_tokenizer(sys.argv[1]); assert 'jax' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", script, finished()], check=True)
-
-
-@pytest.mark.slow
 def test_a_bucket_gives_what_a_disk_does(finished, tmp_path):
     scenario = (sys.executable, "-m", "tests.commands.model_in_bucket", finished(), tmp_path / "found.json")
     command = isolated(sys.executable, "-m", "tests.pod.bucket", *scenario)

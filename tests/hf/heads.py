@@ -7,6 +7,7 @@ import transformers
 
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.spec import HeadSpec
+from tests.hf.models import random_model
 from tests.support import assert_close
 
 HEADS = {
@@ -20,6 +21,12 @@ TEXT_TO_TEXT = HeadSpec("text_to_text", source_prefix="retell: ", max_target_len
 _ROWS = [[("A green otter", "a fox."), ("One moth",), ("a",)], [("The restless otter follows a comet.",)], []]
 _LENGTH = 48
 _TARGETS = 8
+
+
+def with_head(name, tokenizers, head, **spec_changes):
+    """One layer is enough under a head."""
+    depth = {"layers": 1, "decoder_layers": 1} if name.startswith("t5") else {"layers": 1}
+    return random_model(name, tokenizers, head=head, **depth, **spec_changes)
 
 
 def auto_class(head):

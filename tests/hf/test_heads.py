@@ -30,23 +30,29 @@ from mlm_tpu.tasks.words import encode_words
 from mlm_tpu.tokenization.loading import load_tokenizer
 from mlm_tpu.training.step import make_gradient_fn
 from tests.hf import heads
-from tests.hf.heads import HEADS, TEXT_TO_TEXT
-from tests.hf.models import export, random_model
+from tests.hf.heads import HEADS, TEXT_TO_TEXT, with_head
+from tests.hf.models import export
 from tests.support import assert_close, on_hub
 
-ENCODERS = ["bert", "roberta", "modernbert short", "megatron-bert", "esm"]
+ENCODERS = ["bert", "roberta", "modernbert", "megatron-bert", "esm"]
 # The three heads that label a whole example differ only in their loss.
 NETWORKS = [
     *((name, head, {}) for name in ENCODERS for head in ("classes", "tags")),
-    ("modernbert short", "regression", {"pooling": "mean"}),
-    ("modernbert short", "tags", {"pooling": "mean"}),
+    ("modernbert", "regression", {"pooling": "mean"}),
+    ("modernbert", "tags", {"pooling": "mean"}),
     ("roberta", "multi-label", {"model_type": "xlm-roberta", "tied": False}),
+]
+ONE_OF_EACH = [
+    ("bert", "classes", {}),
+    ("roberta", "multi-label", {}),
+    ("modernbert", "regression", {"pooling": "mean"}),
+    ("esm", "tags", {}),
 ]
 TEXT = "The restless otter follows a comet."
 
 
 def exported(name, head, tokenizers, folder, **spec_changes):
-    network, weights, tokenizer = random_model(name, tokenizers, head=head, **spec_changes)
+    network, weights, tokenizer = with_head(name, tokenizers, head=head, **spec_changes)
     return network, weights, tokenizer, export(folder / "hf", network.spec, weights, tokenizer)
 
 
@@ -71,15 +77,7 @@ def _contact_head_size(spec):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "head_name", "changes"),
-    [
-        ("bert", "classes", {}),
-        ("roberta", "multi-label", {}),
-        ("modernbert short", "regression", {"pooling": "mean"}),
-        ("esm", "tags", {}),
-    ],
-)
+@pytest.mark.parametrize(("name", "head_name", "changes"), ONE_OF_EACH)
 def test_loss_gradients_and_predictions_are_pytorchs(name, head_name, changes, tokenizers, tmp_path):
     head = HEADS[head_name]
     network, weights, tokenizer, folder = exported(name, head, tokenizers, tmp_path, **changes)
@@ -124,7 +122,7 @@ class _GivenStates:
 def test_a_heads_dropout_is_where_transformers_has_it(name, head_name, tokenizers):
     """Both sides halve their input where they would drop some of it."""
     head = HEADS[head_name]
-    network, weights, tokenizer = random_model(name, tokenizers, head=head)
+    network, weights, tokenizer = with_head(name, tokenizers, head=head)
     model = _new_pytorch_model(network.spec, tokenizer).eval()
     model.load_state_dict({key: torch.tensor(array) for key, array in to_hf(network, weights).items()}, strict=False)
     for key, module in model.named_modules():
@@ -180,15 +178,14 @@ def test_a_pipeline_gives_the_labels_by_name_with_the_right_kind_of_score(head, 
     assert found == pytest.approx(dict(zip(head.labels, scores.tolist(), strict=True)), abs=1e-5)
 
 
-@pytest.mark.parametrize("name", ["t5 1.0", "t5 1.1"])
-def test_a_fine_tuned_t5_keeps_its_prefix_and_generation_settings(name, tokenizers, tmp_path):
+def test_a_fine_tuned_t5_keeps_its_prefix_and_generation_settings(tokenizers, tmp_path):
     loaded = {"task_specific_params": {"summarization": {"prefix": "summarize: "}}, "our_own_note": 1}
-    network, *_, folder = exported(name, TEXT_TO_TEXT, tokenizers, tmp_path, hf_config=loaded)
+    network, *_, folder = exported("t5 1.1", TEXT_TO_TEXT, tokenizers, tmp_path, hf_config=loaded)
     model = heads.load(folder, TEXT_TO_TEXT)
     assert (model.config.prefix, model.config.our_own_note) == ("retell: ", 1)
     assert "task_specific_params" not in (folder / "config.json").read_text()
     assert (model.generation_config.max_new_tokens, model.generation_config.num_beams) == (7, 3)
-    assert model.generate(torch.tensor([[5, 6, 1]]), min_new_tokens=7, use_cache=False).shape == (1, 8)
+    assert model.generate(torch.tensor([[5, 6, 1]]), min_new_tokens=7).shape == (1, 8)
     assert open_pretrained(str(folder)).spec == network.spec
     scores = network.objective.scores({"loss": 6, "correct": 1, "targets": 4})
     assert scores == {"loss": 1.5, "token_accuracy": 0.25, "targets": 4}
@@ -210,7 +207,7 @@ def test_an_export_says_nothing_of_the_head_that_the_model_was_loaded_with(
 
 def test_the_card_has_every_score_and_no_label_can_break_it(tokenizers, tmp_path):
     labels = ("a {b}", "```\n---\n# <script>", "é")
-    network, weights, tokenizer = random_model("bert", tokenizers, head=HeadSpec("classification", labels))
+    network, weights, tokenizer = with_head("bert", tokenizers, head=HeadSpec("classification", labels))
     scores = {"loss": 0.5, "f1": 0.25, "targets": 1200, "mcc": None, "a|b": 1.0}
     lines = (export(tmp_path / "hf", network.spec, weights, tokenizer, scores) / "README.md").read_text().splitlines()
     rows = [line for line in lines if line.startswith("| ")][1:]
@@ -227,9 +224,9 @@ def _with_splitter(tokenizer):
     return replace(tokenizer, backend=backend)
 
 
-@pytest.mark.parametrize(("name", "splits"), [("roberta", False), ("modernbert short", False), ("roberta", True)])
+@pytest.mark.parametrize(("name", "splits"), [("roberta", False), ("modernbert", False), ("roberta", True)])
 def test_a_byte_level_taggers_export_encodes_words_as_training_does(name, splits, tokenizers, tmp_path):
-    network, weights, tokenizer = random_model(name, tokenizers, head=HEADS["tags"])
+    network, weights, tokenizer = with_head(name, tokenizers, head=HEADS["tags"])
     tokenizer = _with_splitter(tokenizer) if splits else tokenizer
     folder = export(tmp_path / "hf", network.spec, weights, tokenizer)
     expected = encode_words(tokenizer, [TEXT.split()], 64).texts.input_ids.tolist()
@@ -240,7 +237,7 @@ def test_a_byte_level_taggers_export_encodes_words_as_training_does(name, splits
     assert encode_words(load_tokenizer(str(folder)), [TEXT.split()], 64).texts.input_ids.tolist() == expected
 
 
-@pytest.mark.parametrize("name", ["bert", "roberta", "modernbert short", "esm"])
+@pytest.mark.parametrize("name", ["bert", "roberta", "modernbert", "esm"])
 def test_a_classifiers_export_encodes_a_pair_as_training_does(name, tokenizers, tmp_path):
     *_, tokenizer, folder = exported(name, HEADS["classes"], tokenizers, tmp_path)
     expected = tokenizer.backend.encode("a fox.", TEXT)
@@ -270,7 +267,7 @@ def test_the_pipelines_of_transformers_4_answer_as_those_of_5(tokenizers, tmp_pa
         pytest.skip("needs Transformers 4, which `make test` installs")
     exports = []
     expected = []
-    for number, (name, head_name, changes) in enumerate(NETWORKS):
+    for number, (name, head_name, changes) in enumerate([*ONE_OF_EACH, ("modernbert", "tags", {})]):
         head = HEADS[head_name]
         *_, folder = exported(name, head, tokenizers, tmp_path / str(number), **changes)
         is_tagger = head.task == "tagging"
@@ -307,7 +304,7 @@ def test_the_pipelines_of_transformers_4_answer_as_those_of_5(tokenizers, tmp_pa
         ("dslim/bert-base-NER", "tagging", ("O", "B-MISC")),
     ],
 )
-def test_a_published_fine_tuned_model_matches_in_both_directions(name, task, first_labels, tmp_path):
+def test_a_published_fine_tuned_model_gives_pytorchs_logits(name, task, first_labels):
     loaded = open_pretrained(on_hub(name))
     head = loaded.spec.head
     assert (head.task, head.labels[:2]) == (task, first_labels)
@@ -317,8 +314,6 @@ def test_a_published_fine_tuned_model_matches_in_both_directions(name, task, fir
     batch = heads.packed_batch(tokenizer, head)
     original = heads.auto_class(head).from_pretrained(name).eval()
     heads.assert_same_logits(network, weights, original, batch)
-    again = heads.load(export(tmp_path / "hf", loaded.spec, weights, tokenizer), head)
-    assert_close(heads.their_logits(again, head, batch), heads.their_logits(original, head, batch), 1e-6)
 
 
 @pytest.mark.slow

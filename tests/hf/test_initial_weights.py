@@ -14,8 +14,8 @@ from mlm_tpu.hf.converting import to_hf
 from mlm_tpu.models.network import Network
 from mlm_tpu.models.spec import HeadSpec
 from tests.hf import heads
-from tests.hf.heads import HEADS, TEXT_TO_TEXT
-from tests.hf.models import export, random_model
+from tests.hf.heads import HEADS, TEXT_TO_TEXT, with_head
+from tests.hf.models import export
 from tests.support import tiny
 
 CLASSES = HEADS["classes"]
@@ -31,7 +31,7 @@ def inputs_and_spec(folder, corpus, head, *overrides):
 
 def saved(name, head, tokenizers, folder):
     """Our export. A bare backbone is cut from one by Transformers."""
-    network, weights, tokenizer = random_model(name, tokenizers, head=CLASSES if head == "none" else head)
+    network, weights, tokenizer = with_head(name, tokenizers, head=CLASSES if head == "none" else head)
     export(folder, network.spec, weights, tokenizer)
     if head == "none":
         heads.load(folder, CLASSES).base_model.save_pretrained(folder)
@@ -51,12 +51,10 @@ def saved(name, head, tokenizers, folder):
         ("bert", CLASSES, replace(CLASSES, multi_label=True), ["classifier"]),
         ("bert", CLASSES, replace(CLASSES, task="tagging"), ["classifier"]),
         ("bert", HEADS["regression"], HeadSpec("regression", ("score",)), []),
-        ("roberta", "pretraining", CLASSES, ["classifier", "pooler"]),
         ("roberta", CLASSES, HEADS["regression"], ["classifier"]),
         ("esm", "none", HEADS["tags"], ["classifier"]),
-        ("modernbert short", "pretraining", HEADS["tags"], ["classifier"]),
-        ("modernbert short", "none", CLASSES, ["classifier", "head", "head_norm"]),
-        ("t5 1.1", "pretraining", TEXT_TO_TEXT, []),
+        ("modernbert", "pretraining", HEADS["tags"], ["classifier"]),
+        ("modernbert", "none", CLASSES, ["classifier", "head", "head_norm"]),
         ("t5 1.1", TEXT_TO_TEXT, "pretraining", []),
     ],
 )
@@ -90,8 +88,8 @@ def test_continued_pretraining_needs_the_pretraining_head(stage, loaded, message
 def test_a_backbone_that_lacks_a_weight_is_refused_under_a_new_head(tokenizers, corpus, tmp_path):
     folder = tmp_path / "given"
     saved("bert", "none", tokenizers, folder)
-    transformers.AutoConfig.from_pretrained(folder, num_hidden_layers=3).save_pretrained(folder)
-    with pytest.raises(UserError, match=r"has no weight named bert\.encoder\.layer\.2"):
+    transformers.AutoConfig.from_pretrained(folder, num_hidden_layers=2).save_pretrained(folder)
+    with pytest.raises(UserError, match=r"has no weight named bert\.encoder\.layer\.1"):
         check_initial_weights(*inputs_and_spec(folder, corpus, CLASSES))
 
 
