@@ -5,7 +5,7 @@ from functools import partial
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.distributed.mesh import Placement
@@ -37,7 +37,7 @@ class Generator:
         # On a CPU, scan would copy each layer's weights and cache for every token.
         compute = Compute(shard_activations=placement.shard_activations, scan=placement.platform != "cpu")
         self._search = jax.jit(
-            partial(_search, Network(spec, compute)),
+            partial(_search, Network(spec, compute), placement.mesh),
             static_argnames=("eos_id", "max_new_tokens", "beams"),
             out_shardings=placement.replicated,
         )
@@ -96,9 +96,11 @@ class Generator:
 
 
 def _search(
-    network: Network, weights: Weights, batch: Batch, *, eos_id: int, max_new_tokens: int, beams: int
+    network: Network, mesh: Mesh, weights: Weights, batch: Batch, *, eos_id: int, max_new_tokens: int, beams: int
 ) -> tuple[jax.Array, jax.Array]:
-    decoder = CachedDecoder(network.model(weights), batch)
+    # To look up in a table that FSDP divides, XLA would make the embeddings of all rows on every device.
+    table = jax.lax.with_sharding_constraint(weights["tokens.embedding"], NamedSharding(mesh, PartitionSpec("tensor")))
+    decoder = CachedDecoder(network.model(weights | {"tokens.embedding": table}), batch)
     is_padding = batch["segment_ids"][:, 0] == 0
     start_id = network.spec.pad_id
     return beam_search(
