@@ -41,9 +41,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec, config:
     if _is_byte_level_bpe(tokenizer):
         _write_vocab_json(folder, model)
         is_trained_here = not config.tokenizer.source and not config.model.init_from
-        takes_pairs = spec.task in ("classification", "regression")
-        may_change_template = is_trained_here and not takes_pairs
-        if settings["tokenizer_class"] == GENERIC_CLASS and _suits_roberta_class(tokenizer, spec, may_change_template):
+        if settings["tokenizer_class"] == GENERIC_CLASS and _suits_roberta_class(tokenizer, spec, is_trained_here):
             settings |= _adapt_to_roberta_class(backend)
     elif tokenizer.origin.sentencepiece_name:
         storage.write_bytes(folder / tokenizer.origin.sentencepiece_name, tokenizer.origin.sentencepiece_model)
@@ -130,7 +128,7 @@ def _is_byte_level_bpe(tokenizer: Tokenizer) -> bool:
     return definition["model"]["type"] == "BPE" and '"ByteLevel"' in json.dumps(definition["pre_tokenizer"])
 
 
-def _suits_roberta_class(tokenizer: Tokenizer, spec: ModelSpec, may_change_template: bool) -> bool:
+def _suits_roberta_class(tokenizer: Tokenizer, spec: ModelSpec, is_trained_here: bool) -> bool:
     """Whether `RobertaTokenizer` rebuilds this byte-level pipeline as it is.
 
     Then the export names that class, since Transformers 5's generic one ignores `add_prefix_space=True`.
@@ -144,9 +142,9 @@ def _suits_roberta_class(tokenizer: Tokenizer, spec: ModelSpec, may_change_templ
     )
     tokens = tokenizer.special_tokens_map
     has_its_tokens = (tokens.get("cls_token"), tokens.get("sep_token")) == ("<s>", "</s>") and "unk_token" in tokens
-    # A template that the user gave is kept. Ours can give way to RoBERTa's, which differs only for a pair.
+    # A template that the user gave is kept. Training never saw a pair, so ours can give way to RoBERTa's.
     is_roberta_template = isinstance(tokenizer.backend.post_processor, processors.RobertaProcessing)
-    has_its_template = is_roberta_template or (may_change_template and spec.token_types <= 1)
+    has_its_template = is_roberta_template or (is_trained_here and spec.token_types <= 1)
     return bool(is_plain and has_its_tokens and has_its_template and "mask_token" in tokens and "pad_token" in tokens)
 
 

@@ -38,5 +38,8 @@ def random_model(name, tokenizers, **spec_changes):
 
 
 def export(folder, spec, weights, tokenizer, validation_scores=None):
-    write_model(folder, spec, weights, tokenizer, load_config("demo"), 0, validation_scores or {})
+    config = load_config("demo")
+    if spec.head != "pretraining":  # Fine-tuning never trains its tokenizer.
+        config = config.replace({"tokenizer.source": "given"})
+    write_model(folder, spec, weights, tokenizer, config, 0, validation_scores or {})
     return folder
