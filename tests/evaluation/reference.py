@@ -39,17 +39,24 @@ def override(*entries):
 
 
 @torch.no_grad()
-def embedding(model, tokenizer, text):
-    ids = torch.tensor([tokenizer(text).input_ids])
-    return model.base_model(ids).last_hidden_state[0, 1:-1].mean(0).double().numpy()
+def embeddings(model, tokenizer, texts):
+    """Of texts of one length."""
+    ids = torch.tensor(tokenizer(texts).input_ids)
+    return model.base_model(ids).last_hidden_state[:, 1:-1].mean(1).double().numpy()
 
 
 @torch.no_grad()
-def pseudo_log_likelihood(model, tokenizer, text):
-    ids = torch.tensor(tokenizer(text).input_ids)
-    places = torch.arange(1, len(ids) - 1)
-    masked = torch.where(places[:, None] == torch.arange(len(ids)), tokenizer.mask_token_id, ids)
-    return model(masked).logits.log_softmax(-1)[places - 1, places, ids[places]].sum().item()
+def pseudo_log_likelihoods(model, tokenizer, texts):
+    """Of texts of one length."""
+    ids = torch.tensor(tokenizer(texts).input_ids)
+    totals = torch.zeros(len(texts))
+    for position in range(1, ids.shape[1] - 1):
+        masked = ids.clone()
+        masked[:, position] = tokenizer.mask_token_id
+        totals -= torch.nn.functional.cross_entropy(
+            model(masked).logits[:, position], ids[:, position], reduction="none"
+        )
+    return totals.tolist()
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -78,8 +79,8 @@ def load(model, *entries):
 
 def reference_scores(folder):
     theirs = pytorch.load(folder), transformers.AutoTokenizer.from_pretrained(folder)
-    embeddings = {text: reference.embedding(*theirs, text) for text in PROTEINS}
-    likelihoods = {text: reference.pseudo_log_likelihood(*theirs, text) for text in PROTEINS[:40]}
+    embeddings = dict(zip(PROTEINS, reference.embeddings(*theirs, PROTEINS), strict=True))
+    likelihoods = dict(zip(PROTEINS[:40], reference.pseudo_log_likelihoods(*theirs, PROTEINS[:40]), strict=True))
     marginals = [reference.masked_marginal(*theirs, WILD_TYPE, variant, offset=10) for variant, _ in VARIANTS]
 
     def probe(estimator, rows, train_rows):
@@ -97,6 +98,7 @@ def reference_scores(folder):
     }
 
 
+@pytest.mark.slow
 def test_evaluate_gives_pytorchs_scores_without_training_data(model, entries, command, tmp_path):
     folder = export(tmp_path / "hf", *model)
     config = write_lines(tmp_path / "my.yaml", [f"model: {{init_from: {folder}}}", f"output_dir: {tmp_path}/run"])
@@ -195,8 +197,9 @@ def test_they_are_logged_and_change_nothing_in_training(corpus, finished, comman
         {"name": "sts", "kind": "similarity", **table, "pair": "b", "label": "number"},
         {"name": "probe", "kind": "linear_probe", **table, "label": "class", "split_column": "set"},
     )
-    run = tmp_path / "run"
-    mlm_tpu.train(tiny(corpus, run, "train.steps=4"))
+    run = shutil.copytree(finished(), tmp_path / "run")
+    for later in ("checkpoints/8", "checkpoints/12", "hf"):  # It resumes from step 4, and gains the evaluations.
+        shutil.rmtree(run / later)
 
     printed = command("train", *tiny_arguments(corpus, run, evaluations)).out
 

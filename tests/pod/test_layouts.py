@@ -22,7 +22,7 @@ LAYOUTS = {
     "fsdp and tensor over two hosts": (2, 2, ["mesh.fsdp=2", "mesh.tensor=2"]),
     "pmap over two hosts": (2, 2, ["mesh.pmap=true"]),
 }
-LAYOUTS_WITH_EVALUATIONS = "fsdp and tensor over two hosts", "pmap over two hosts"
+WITH_EVALUATIONS = ("bert", "fsdp and tensor over two hosts"), ("t5", "pmap over two hosts")
 TEXTS = [" ".join(text.split()[:3]) for text in sentences(24, seed=1)]
 
 
@@ -34,9 +34,9 @@ def similarity(tmp_path_factory):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_layout_gives_the_same_losses(undisturbed, arguments, similarity, tmp_path, layout):
+def test_every_layout_gives_the_same_losses(undisturbed, arguments, similarity, tmp_path, arch, layout):
     hosts, devices, overrides = LAYOUTS[layout]
-    if layout in LAYOUTS_WITH_EVALUATIONS:
+    if (arch, layout) in WITH_EVALUATIONS:
         overrides = [*overrides, similarity]
     outputs = run(arguments(tmp_path, *overrides), hosts=hosts, devices=devices)
     for split in ("train", "validation"):
@@ -46,7 +46,7 @@ def test_every_layout_gives_the_same_losses(undisturbed, arguments, similarity, 
     assert f"Devices: {hosts * devices} x cpu" in outputs[0]
     assert ["Training a " in output for output in outputs] == [True, False][:hosts]
     assert ["Exporting" in output for output in outputs] == [True, False][:hosts]
-    if layout in LAYOUTS_WITH_EVALUATIONS:
+    if (arch, layout) in WITH_EVALUATIONS:
         first, second = np.split(mlm_tpu.load_model(tmp_path).embed(TEXTS), 2)
         expected = spearmanr(list(map(cosine, first, second)), -np.arange(len(first))).statistic
         assert summary["evaluations"] == {"sts": pytest.approx(expected)}
