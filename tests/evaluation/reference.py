@@ -9,7 +9,6 @@ import torch
 
 from mlm_tpu.config.schema import MeshConfig
 from mlm_tpu.distributed.mesh import Placement, create_mesh
-from mlm_tpu.inference.runner import Runner
 from mlm_tpu.tokenization.loading import load_tokenizer
 from tests.hf.models import random_model
 
@@ -24,8 +23,8 @@ def protein_model():
     return random_model("esm", {"esm": load_tokenizer("protein")})
 
 
-def runner_for(spec):
-    return Runner(spec, Placement(create_mesh(jax.devices(), MeshConfig())))
+def placement():
+    return Placement(create_mesh(jax.devices(), MeshConfig()))
 
 
 def write_table(path, header, rows):

@@ -116,7 +116,7 @@ def test_a_constant_prediction_has_no_score_and_an_overlong_text_has_one(model, 
     spec, weights, tokenizer = model
     long_pairs = write_table(tmp_path / "long.csv", "a,b,y", [(a * 4, b, label) for a, b, label in PAIRS[:3]])
     loaded = load(model, entries["sts"] | {"path": long_pairs}, entries["scan"], entries["numbers"])
-    runner = EvaluationRunner(loaded, spec, reference.runner_for(spec).placement, tokenizer)
+    runner = EvaluationRunner(loaded, spec, reference.placement(), tokenizer)
     assert None not in runner.scores(1, weights).values()
     for step, value in enumerate([0, np.nan], 2):
         flat = {name: np.full_like(array, value) for name, array in weights.items()}

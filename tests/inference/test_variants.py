@@ -3,8 +3,9 @@ import torch
 import transformers
 
 from mlm_tpu import UserError
+from mlm_tpu.inference.runner import Runner
 from mlm_tpu.inference.variants import VariantScorer, parse_variants, read_wild_type
-from tests.evaluation.reference import masked_marginal, protein, protein_model, runner_for
+from tests.evaluation.reference import masked_marginal, placement, protein, protein_model
 from tests.hf import pytorch
 from tests.hf.models import export
 from tests.support import assert_close, write_lines
@@ -25,7 +26,7 @@ def test_a_long_wild_type_gets_a_window_and_one_pass_for_each_position(tmp_path)
     network, weights, tokenizer = protein_model()
     folder = export(tmp_path / "hf", network.spec, weights, tokenizer)
     theirs = pytorch.load(folder), transformers.AutoTokenizer.from_pretrained(folder)
-    runner = runner_for(network.spec)
+    runner = Runner(network.spec, placement())
     passes = []
     run = runner.log_probabilities
     runner.log_probabilities = lambda weights, queries: run(weights, (passes.append(q) or q for q in queries))
