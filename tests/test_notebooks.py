@@ -10,17 +10,19 @@ SMALL = """
 STEPS, FINE_TUNING_STEPS, START_FROM = 4, 2, None
 MORE = ["model.layers=1", "model.width=16", "model.heads=2", "model.ffn=16", "batch.max_length=64", "batch.tokens=512"]
 """
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None"  # Importing it then fails, as if it were not installed.
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("file", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda file: file.stem)
-def test_a_notebook_runs_and_shows_progress_bars(file, tmp_path):
+def test_a_notebook_runs_without_pytorch_and_shows_progress_bars(file, tmp_path):
     rng = random.Random(0)
     write_lines(
         tmp_path / "proteins.fasta", [f">p\n{''.join(rng.choices('ACDEFGHIKLMNPQRSTVWY', k=80))}" for _ in range(50)]
     )
     notebook = nbformat.read(file, 4)
     next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())).source += SMALL
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(WITHOUT_TORCH))
     client, shown = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}), []
     process = client.process_message
     client.process_message = lambda message, *rest: shown.append(str(message["content"])) or process(message, *rest)
@@ -29,3 +31,5 @@ def test_a_notebook_runs_and_shows_progress_bars(file, tmp_path):
         assert sum("image/png" in message for message in shown) == 3
     else:
         assert any("<progress value=" in message and "Training" in message for message in shown)
+    if file.stem == "t5":
+        assert str(notebook.cells[-1].outputs).count("'prediction'") == 3

@@ -105,9 +105,7 @@ def with_wheel(runtime):
 def test_every_notebook_has_the_same_first_cell_and_drive_cell():
     for file in NOTEBOOKS.glob("*.ipynb"):
         cells = code_cells(file.stem)
-        needs_torch = any("import torch" in cell for cell in cells)
-        packages = 'OTHER_PACKAGES = ["torch"]' if needs_torch else "OTHER_PACKAGES = []"
-        assert cells[0] == CELL.replace("OTHER_PACKAGES = []", packages), file
+        assert cells[0] == CELL, file
         assert {cell for cell in cells if "drive.mount" in cell} <= {DRIVE_CELL}, file
 
 
@@ -143,12 +141,6 @@ def test_pytorch_is_kept_off_the_tpu_also_when_nothing_is_installed(runtime):
     runtime.install("mlm-tpu")
     assert runtime.run() is None
     assert os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] == os.environ["USE_TORCH_XLA"] == "0"
-
-
-def test_torch_is_installed_for_the_notebook_that_needs_it(with_wheel):
-    with_wheel.install("mlm-tpu")
-    with_wheel.run(cell=code_cells("t5")[0])
-    assert with_wheel.requested()[-1].name == "torch"
 
 
 @pytest.mark.parametrize(
@@ -242,7 +234,7 @@ def test_a_real_kernel_shows_the_message_skips_the_later_cells_and_exits(with_wh
     with_wheel.preload("loaded")
     with_wheel.pip_does("touch loaded.py")
     set_up = f"import sys; sys.executable = '{root}/python'; sys.path.append('{root}/site'); import loaded"
-    cell = CELL.replace("OTHER_PACKAGES = []", "OTHER_PACKAGES = ['absent']")
+    cell = CELL.replace('is_installed("mlm-tpu")', 'is_installed("absent")')
     with running_kernel(sys.executable, root / "content") as kernel:
         statuses, shown = kernel.run_all([set_up, cell, "print('later')"])
         assert statuses == ["ok", "error", "aborted"]
