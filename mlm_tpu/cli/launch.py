@@ -11,6 +11,7 @@ from mlm_tpu import console, signals
 from mlm_tpu.cli.arguments import ConfigName, Overrides, SliceName
 from mlm_tpu.config.loading import load_config
 from mlm_tpu.config.schema import Config
+from mlm_tpu.config.validation import require_training_data
 from mlm_tpu.errors import UserError
 from mlm_tpu.redaction import HIDDEN, redact
 
@@ -43,6 +44,7 @@ def launch(
     loaded_config = load_config(config, all_overrides)
     action = _chosen_action(status=status, logs=logs, stop=stop, gke=gke, local=local is not None)
     if local is not None:
+        require_training_data(loaded_config)
         _launch_locally([config, *all_overrides], local, dry_run=dry_run)
     elif action == "gke":
         _print_jobset(loaded_config)

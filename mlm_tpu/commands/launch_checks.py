@@ -1,12 +1,13 @@
 """What `launch` refuses before a slice is paid for. No check reads a corpus or downloads a model's weights."""
 
 import uuid
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlm_tpu import console, storage, storage_errors
 from mlm_tpu.cache import Cache
-from mlm_tpu.commands.stages import launch_inputs, prepared
+from mlm_tpu.commands.stages import launch_inputs, launch_model, prepared
 from mlm_tpu.commands.stages.checks import check_config_on_slice, check_model
 from mlm_tpu.commands.stages.inputs import another_run, without_restart_advice
 from mlm_tpu.commands.stages.model import resolve_config
@@ -33,7 +34,7 @@ def check_offline(config: Config, tpu_slice: Slice) -> None:
     check_config_on_slice(config, tpu_slice)
     if not config.model.init_from:
         resolved = resolve_config(config, init_from=None)
-        require_state_fits_slice(resolved, Network(launch_inputs.spec_without_tokenizer(resolved)), tpu_slice)
+        require_state_fits_slice(resolved, Network(launch_model.spec_without_tokenizer(resolved)), tpu_slice)
     warn_of_empty_rows(config, tpu_slice)
     boot_disk.warn_of_disk_limit(config)
 
@@ -69,7 +70,7 @@ def _check_run(config: Config, tpu_slice: Slice, folder: RunFolder, cache: Cache
     sources = launch_inputs.find_sources(listed_config, folder, cache, resumed)
     fingerprints = prepared.known_fingerprints(sources) if has_its_hooks else {}
 
-    init_from, download_bytes = launch_inputs.find_initial_model(config, resumed, step)
+    init_from, download_bytes = launch_model.find_initial_model(config, resumed, step)
     config = resolve_config(config, init_from)
     check_model(config)
 
@@ -81,25 +82,30 @@ def _check_run(config: Config, tpu_slice: Slice, folder: RunFolder, cache: Cache
         spec = resumed.spec
     else:
         tokenizer = launch_inputs.find_tokenizer(config, sources, fingerprints)
-        spec = launch_inputs.new_spec(config, init_from, tokenizer)
+        spec = launch_model.new_spec(config, init_from, tokenizer)
     network = Network(spec)
     require_state_fits_slice(config, network, tpu_slice)
+    launch_model.require_possible_metric(config.train.best_metric, spec)
+    launch_inputs.check_evaluations(config, spec, tokenizer, cache)
 
-    versions = versions_for(resumed)
-    store_sizes = prepared.store_sizes(config.data, sources, fingerprints, tokenizer, versions) if tokenizer else {}
-    unprepared = [split for split in sources.corpora if split not in store_sizes]
-    unprepared_bytes = sum(sum(corpus.sizes) for split in unprepared for corpus in sources.corpora[split])
-    if has_its_hooks and unprepared:
-        hub_access.require_data_sets_readable(config, unprepared)
-        _warn_of_unprepared(unprepared, unprepared_bytes, cache, resumed)
-
-    needs = boot_disk.DiskNeeds(
-        download=download_bytes,
-        export=network.count_parameters() * _FLOAT32_BYTES,
-        stores=sum(store_sizes.values()) + unprepared_bytes,
-        copies_stores=launch_inputs.is_from_first_release(resumed),
-        is_estimate=bool(unprepared),
-    )
+    export_bytes = network.count_parameters() * _FLOAT32_BYTES
+    needs = boot_disk.DiskNeeds(download=download_bytes, export=export_bytes)
+    if config.objective.is_fine_tuning:  # Labelled data has no token store: the workers read its files.
+        launch_inputs.require_splits_readable(config, sources.corpora)
+    else:
+        versions = versions_for(resumed)
+        sizes = prepared.store_sizes(config.data, sources, fingerprints, tokenizer, versions) if tokenizer else {}
+        unprepared = [split for split in sources.corpora if split not in sizes]
+        unprepared_bytes = sum(sum(corpus.sizes) for split in unprepared for corpus in sources.corpora[split])
+        if has_its_hooks and unprepared:  # Once a gated data set is prepared, the workers need not read it.
+            launch_inputs.require_splits_readable(config, unprepared)
+            _warn_of_unprepared(unprepared, unprepared_bytes, cache, resumed)
+        needs = replace(
+            needs,
+            stores=sum(sizes.values()) + unprepared_bytes,
+            copies_stores=launch_inputs.is_from_first_release(resumed),
+            is_estimate=bool(unprepared),
+        )
     boot_disk.require_room(config, needs)
 
 

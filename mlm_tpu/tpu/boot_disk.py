@@ -19,9 +19,9 @@ class DiskNeeds:
 
     download: int  # of model.init_from
     export: int  # staged on the disk before it is uploaded
-    stores: int
-    copies_stores: bool  # A run of the first release does. Any other keeps only blocks, within data.disk_limit_gb.
-    is_estimate: bool  # The stores are not built yet.
+    stores: int = 0
+    copies_stores: bool = False  # A run of the first release does. Any other keeps blocks, within data.disk_limit_gb.
+    is_estimate: bool = False  # The stores are not built yet.
 
 
 def warn_of_disk_limit(config: Config) -> None:

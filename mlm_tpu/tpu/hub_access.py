@@ -1,37 +1,44 @@
 """The Hugging Face Hub as a slice's workers see it: with the token in `launch.env`, and never with this machine's."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from pathlib import Path
 from typing import NoReturn
 
+from mlm_tpu import storage
 from mlm_tpu.config.schema import Config
 from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.errors import UserError, first_line
-from mlm_tpu.hf.configs import MODEL_TYPES
-from mlm_tpu.hf.pretrained import spec_without_weights
-from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.readers.hub import repository_of
 from mlm_tpu.readers.hub_errors import raise_if_outage
 from mlm_tpu.readers.hub_files import HUB_PREFIX
 from mlm_tpu.tokenization import residues
-from mlm_tpu.tpu.reachability import is_local_tokenizer
+from mlm_tpu.tpu.reachability import is_hub_name, is_local_tokenizer
 
 _FILE_BEHIND_GATE = ".gitattributes"  # A repository is created with one. Its README.md is open to all.
-_WEIGHTS_FILES = {"model.safetensors", "model.safetensors.index.json"}
 
 
 @dataclass(frozen=True)
-class HubModel:
-    spec: ModelSpec
-    download_bytes: int
+class ModelFiles:
+    """Of a model on the Hub or in a folder."""
+
+    sizes: dict[str, int]  # in bytes, by name
+    config: storage.Location | None  # its config.json
+
+    @property
+    def weight_bytes(self) -> int:
+        shard_bytes = sum(size for name, size in self.sizes.items() if fnmatch(name, "model-*.safetensors"))
+        return self.sizes.get("model.safetensors", shard_bytes)
 
 
 def uses_hub(config: Config) -> bool:
-    has_data_set = any(_data_sets(config, split) for split in SPLITS)
-    return has_data_set or bool(config.model.init_from) or _is_hub_tokenizer(config.tokenizer.source)
+    paths = [path for split in SPLITS for path in config.data.paths(split)]
+    paths += [path for evaluation in config.evaluations for path in evaluation.paths]
+    has_model = is_hub_name(config.model.init_from or "")
+    return bool(_data_sets(paths)) or has_model or _is_hub_tokenizer(config.tokenizer.source)
 
 
 def is_same_hub(variables: Mapping[str, str]) -> bool:
@@ -61,11 +68,10 @@ def with_token_of_workers(variables: Mapping[str, str]) -> Iterator[None]:
             os.environ["HF_TOKEN"] = own_token
 
 
-def require_data_sets_readable(config: Config, splits: list[str]) -> None:
-    """Anyone may list a gated data set. Once it is prepared, the workers need not read it."""
-    for split in splits:
-        for repository in _data_sets(config, split):
-            _require_readable(f"data.{split}", repository, "dataset")
+def require_data_sets_readable(key: str, paths: Iterable[str]) -> None:
+    """Anyone may list a gated data set, so listing it proves too little."""
+    for repository in _data_sets(paths):
+        _require_readable(key, repository, "dataset")
 
 
 def require_tokenizer_readable(source: str | None) -> None:
@@ -73,34 +79,19 @@ def require_tokenizer_readable(source: str | None) -> None:
         _require_readable("tokenizer.source", source)
 
 
-def describe_model(repository: str, *, may_be_tied: bool = True) -> HubModel:
-    """`model.init_from`, from its config.json and its list of files. No weight is downloaded."""
-    from huggingface_hub import HfApi
-    from transformers import AutoConfig, PreTrainedConfig
+def list_model(repository: str) -> ModelFiles:
+    """The files of `model.init_from`. Only its config.json is downloaded."""
+    from huggingface_hub import HfApi, hf_hub_download
 
     key = "model.init_from"
     _require_readable(key, repository)
     try:
         files = HfApi().model_info(repository, files_metadata=True).siblings or []
-        model_type = PreTrainedConfig.get_config_dict(repository)[0].get("model_type")
+        sizes = {file.rfilename: file.size or 0 for file in files}
+        config = Path(hf_hub_download(repository, "config.json")) if "config.json" in sizes else None
     except Exception as error:
         _raise_unanswered(key, repository, error)
-
-    sizes = {file.rfilename: file.size or 0 for file in files}
-    if "config.json" not in sizes:
-        raise UserError(f"{key}: {repository} holds no config.json.\nName a model that Transformers has saved.")
-    if model_type not in MODEL_TYPES:
-        raise UserError(f"{key}: {repository} is a {model_type} model.\nUse one of: {', '.join(MODEL_TYPES)}.")
-    if _WEIGHTS_FILES.isdisjoint(sizes):
-        raise UserError(
-            f"{key}: {repository} has no model.safetensors.\n"
-            "Load the model in Transformers and call save_pretrained, which writes that file."
-        )
-
-    config = AutoConfig.from_pretrained(repository).to_dict()
-    spec = spec_without_weights(config, may_be_tied=may_be_tied)
-    shard_bytes = sum(size for name, size in sizes.items() if fnmatch(name, "model-*.safetensors"))
-    return HubModel(spec, sizes.get("model.safetensors", shard_bytes))
+    return ModelFiles(sizes, config)
 
 
 def _require_readable(key: str, repository: str, repo_type: str = "model") -> None:
@@ -125,8 +116,8 @@ def _require_readable(key: str, repository: str, repo_type: str = "model") -> No
         _raise_unanswered(key, repository, error)
 
 
-def _data_sets(config: Config, split: str) -> list[str]:
-    return [repository_of(path) for path in config.data.paths(split) if path.startswith(HUB_PREFIX)]
+def _data_sets(paths: Iterable[str]) -> list[str]:
+    return [repository_of(path) for path in paths if path.startswith(HUB_PREFIX)]
 
 
 def _is_hub_tokenizer(source: str | None) -> bool:

@@ -3,6 +3,7 @@
 Workers cannot see this machine's disks, and their own disks are deleted with the slice.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,9 +27,8 @@ def require_reachable(config: Config) -> None:
         if path != DEMO and not _HUB_DATASET.match(path):
             _require_in_bucket(key, path)
 
-    _require_on_hub("model.init_from", config.model.init_from)
-    if not is_local_tokenizer(config.tokenizer.source):  # A local one travels in the bundle.
-        _require_on_hub("tokenizer.source", config.tokenizer.source)
+    _require_model_reachable(config.model.init_from)
+    _require_tokenizer_reachable(config.tokenizer.source)
 
 
 def require_output_in_bucket(config: Config) -> None:
@@ -40,6 +40,15 @@ def is_local_tokenizer(source: str | None) -> bool:
     if source is None or source in residues.KINDS:
         return False
     return Path(source).expanduser().exists()
+
+
+def is_hub_name(name: str) -> bool:
+    """Whether it looks like a model's name on the Hub, and not like a path."""
+    first_component = name.partition("/")[0]
+    is_path = name.endswith(TOKENIZER_SUFFIXES) or os.path.exists(first_component)
+    if is_path:
+        return False
+    return _HUB_REPO_ID.fullmatch(name) is not None
 
 
 def _data_paths(config: Config) -> Iterator[tuple[str, str]]:
@@ -57,21 +66,25 @@ def _require_in_bucket(key: str, path: str | None) -> None:
         raise UserError(f"{key} is {path}, which the TPU workers cannot reach.\nUse gs://bucket/path.")
 
 
-def _require_on_hub(key: str, source: str | None) -> None:
-    if not source or source in residues.KINDS:
-        return
-    if _BUCKET_PATH.match(source):
-        raise UserError(f"{key} is {source}, but it cannot be read from a bucket.\nUse a name on the Hugging Face Hub.")
-    if not _looks_like_hub_id(source):
+def _require_model_reachable(source: str | None) -> None:
+    if source and not _BUCKET_PATH.match(source) and not is_hub_name(source):
         raise UserError(
-            f"{key} is {source}, which the TPU workers cannot reach.\n"
-            "Check the spelling, or use a name on the Hugging Face Hub."
+            f"model.init_from is {source}, which the TPU workers cannot reach.\n"
+            "Check the spelling. Use a run or a folder in gs://bucket/path, or a name on the Hugging Face Hub."
         )
 
 
-def _looks_like_hub_id(name: str) -> bool:
-    first_component = name.partition("/")[0]
-    is_path = name.endswith(TOKENIZER_SUFFIXES) or Path(first_component).exists()
-    if is_path:
-        return False
-    return _HUB_REPO_ID.fullmatch(name) is not None
+def _require_tokenizer_reachable(source: str | None) -> None:
+    """A local one travels in the bundle."""
+    if not source or source in residues.KINDS or is_local_tokenizer(source):
+        return
+    if _BUCKET_PATH.match(source):
+        raise UserError(
+            f"tokenizer.source is {source}, but it cannot be in a bucket.\n"
+            "Name a copy on this machine, which is sent to the workers. model.init_from brings its own tokenizer."
+        )
+    if not is_hub_name(source):
+        raise UserError(
+            f"tokenizer.source is {source}, which the TPU workers cannot reach.\n"
+            "Check the spelling, or use a name on the Hugging Face Hub."
+        )

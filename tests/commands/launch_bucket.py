@@ -23,6 +23,7 @@ from tests.support import sentences, tiny
 FILES = 3
 CORPUS = "gs://bucket/corpus"
 RUN = "gs://bucket/runs/a"
+MODEL = "gs://bucket/model"
 ANONYMOUS = "Anonymous caller does not have storage.objects.create access to the Google Cloud Storage object."
 
 
@@ -34,6 +35,9 @@ class WatchedBucket:
         self.refusal = None
         self._send = Response.close
         Response.close = lambda response: self._answer(response)
+
+    def weight_reads(self):
+        return sum(path.startswith("/download/") and ".safetensors" in path for path in self.requests)
 
     def corpus_reads(self):
         return sum(path.startswith("/download/") and "/o/corpus/x" in path for path in self.requests)
@@ -64,8 +68,14 @@ def check(bucket, *overrides, corpus=CORPUS, run=RUN, refusal=None):
         outcome["error"] = str(error)
     bucket.refusal = None
     outcome["corpus_reads"] = bucket.corpus_reads()
+    outcome["weight_reads"] = bucket.weight_reads()
     outcome["left_behind"] = sorted(objects() ^ before)
     return outcome
+
+
+def fine_tune(bucket, source, refusal=None):
+    overrides = [f"model.init_from={source}", "objective.name=classification", "data.label=y", "batch.buckets=[32]"]
+    return check(bucket, *overrides, run="gs://bucket/runs/tuned", refusal=refusal)
 
 
 def write_corpus_file(number, seed):
@@ -102,6 +112,18 @@ def cases(bucket):
     yield "resumed past its end", check(bucket, "train.steps=7")
     write_corpus_file(1, seed=99)
     yield "resumed on a changed file", check(bucket)
+
+    storage.copy_files(storage.locate(f"{RUN}/tokenizer"), storage.locate(MODEL))
+    storage.write_json(storage.locate(f"{MODEL}/config.json"), {"model_type": "bert", "num_hidden_layers": 1})
+    storage.write_text(storage.locate(f"{MODEL}/model.safetensors"), "weights")
+    for name, source in {
+        "a folder": MODEL,
+        "a step": f"{RUN}@8",
+        "no step": f"{RUN}@9",
+        "nothing": f"{MODEL}s",
+    }.items():
+        yield f"fine-tuning {name}", fine_tune(bucket, source)
+    yield "fine-tuning an unreadable folder", fine_tune(bucket, MODEL, ("model", HTTPStatus.FORBIDDEN, "Denied"))
 
     for entry in storage.children(storage.locate("gs://bucket/runs/mlm_tpu_cache/files")):
         storage.write_text(entry, "damaged")

@@ -178,6 +178,18 @@ def test_all_that_prepare_writes_can_be_removed(command, tmp_path):
     assert not stored(root)
 
 
+def test_labelled_data_leaves_no_store_and_all_that_it_leaves_can_be_removed(command, tmp_path, tokenizers):
+    tokenizers["bert"].save(tmp_path / "tokenizer")
+    rows = write_lines(tmp_path / "rows.csv", ["text,y", *(f"{text},{len(text) % 2}" for text in sentences(30))])
+    root = tmp_path / "cache"
+    root.mkdir()
+    settings = [f"data.train={rows}", "data.label=y", f"tokenizer.source={tmp_path / 'tokenizer'}"]
+    command("prepare", "finetune", *settings, f"output_dir={tmp_path / 'run'}", f"data.cache_dir={root}")
+    assert "stores/" not in command("cache", "list", "--cache-dir", root).out
+    command("cache", "remove", "metadata", "--cache-dir", root)
+    assert not stored(root)
+
+
 def test_a_store_is_removed_by_the_path_that_prepare_prints(listing, remove, root):
     store = store_of(listing, "ab")["name"]
     remove(f"{root}/{store}/")

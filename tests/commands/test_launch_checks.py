@@ -11,11 +11,14 @@ import time
 
 import pytest
 from huggingface_hub import constants
+from safetensors.numpy import load_file
 
 import mlm_tpu
 from mlm_tpu import Interrupted, UserError, console
+from mlm_tpu.commands.export import export
 from mlm_tpu.commands.launch_checks import check_in_cloud, check_offline
 from mlm_tpu.commands.prepare import prepare
+from mlm_tpu.commands.stages.model_source import open_model
 from mlm_tpu.config.presets import PRESETS
 from mlm_tpu.tpu import boot_disk
 from mlm_tpu.tpu.chips import Slice
@@ -32,6 +35,11 @@ DATA_SET = f"hf://{REPOSITORY}"
 WITH_TOKEN = "launch.env={HF_TOKEN: workers-token}"
 BERT = {"model_type": "bert", "vocab_size": 330, "num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 2}
 UNTIED_T5 = {"model_type": "t5", "tie_word_embeddings": False}
+CLASSIFIER = {"architectures": ["BertForSequenceClassification"]}
+CLASSIFY = ("objective.name=classification", "data.label=y")
+PAIRS = (
+    f"evaluations=[{{name: e, kind: minimal_pairs, path: {{path: '{DATA_SET}', split: train}}, column: a, pair: b}}]"
+)
 # Each layer has 4 x 4096^2 weights for attention and 2 x 4096 x 16384 for its FFN: 4.83 billion in all.
 LARGE = "model={layers: 24, width: 4096, heads: 32, ffn: 16384}"
 
@@ -102,6 +110,9 @@ def test_every_preset_suits_its_own_slice(warnings):
     configs = [mlm_tpu.load_config(name, ["data.train=gs://b/c"]) for name in PRESETS]
     with_slice = [config for config in configs if config.launch.tpu]
     assert len(with_slice) > 5
+    with_slice.append(
+        mlm_tpu.load_config("finetune", ["data.train=gs://b/c", "model.init_from=a/b", "launch.tpu=v5e-4"])
+    )
     for config in with_slice:
         check_offline(config, Slice.named(config.launch.tpu))
     assert warnings == []
@@ -139,6 +150,16 @@ def test_the_hub_is_asked_with_the_workers_token_and_never_with_this_machines(hu
     assert hub.counts()["cdn"] == 0
 
 
+@pytest.mark.parametrize(
+    ("overrides", "key"), [([*CLASSIFY, f"data.train={DATA_SET}"], "data.train"), ([PAIRS], "Evaluation e: path")]
+)
+def test_a_gated_data_set_that_has_no_token_store_needs_the_workers_token(hub, config_with, overrides, key):
+    hub.gated[REPOSITORY] = "workers-token"
+    check_in_cloud(config_with(f"model.init_from={MODEL}", *overrides, WITH_TOKEN), SLICE)
+    with pytest.raises(UserError, match=f"^{key}: {REPOSITORY} is gated"):
+        check_in_cloud(config_with(f"model.init_from={MODEL}", *overrides), SLICE)
+
+
 def test_an_outage_of_the_hub_is_not_blamed_on_the_name(hub, config_with, monkeypatch):
     monkeypatch.setattr(time, "sleep", lambda seconds: None)
     hub.outage = ("", 503)
@@ -174,6 +195,10 @@ def test_a_token_for_another_hub_is_not_sent_to_this_one(hub, config_with, warni
         ([], {"max_position_embeddings": 32}, "positions for 32 tokens"),
         ([], {"vocab_size": 100}, "has 100 embedding rows"),
         (["model.tie_word_embeddings=true"], UNTIED_T5, "model.init_from has False"),
+        ([], CLASSIFIER, "has a classification head, but masked_lm needs"),
+        ([*CLASSIFY, "train.best_metric=spearman"], {}, "one of: loss, accuracy, f1, mcc, f1_micro"),
+        ([*CLASSIFY, PAIRS], {}, "Evaluation e: minimal_pairs needs a masked LM"),
+        (["objective.name=text_to_text", "data.label=y"], {}, "does not suit a bert model"),
         ([], {"model_type": "llama"}, "is a llama model"),
         ([], {"num_hidden_layers": 48, "hidden_size": 4096}, "optimizer state alone"),
     ],
@@ -219,6 +244,87 @@ def test_a_hook_that_only_the_workers_can_load_is_not_refused(config_with, warni
     assert ["not checked" in warning for warning in warnings] == [True]
     with pytest.raises(UserError, match="no file is found"):
         check_in_cloud(config_with(hook, "launch.packages=[their-package]", "data.train=/no/such.txt"), SLICE)
+
+
+@pytest.fixture
+def disk_needs(monkeypatch):
+    needs = []
+    monkeypatch.setattr(boot_disk, "require_room", lambda config, given: needs.append(given))
+    return needs
+
+
+@pytest.mark.parametrize("hf_config", [{}, CLASSIFIER])
+def test_fine_tuning_counts_its_own_head_and_no_token_store(hub, config_with, warnings, disk_needs, hf_config):
+    from transformers import BertConfig, BertForSequenceClassification
+
+    hub.models[MODEL]["config.json"] = json.dumps(BERT | hf_config).encode()
+    settings = [f"model.init_from={MODEL}", "objective.labels=[a, b, c]", "train.best_metric=f1_micro"]
+    check_in_cloud(config_with(*CLASSIFY, *settings), SLICE)
+    parameters = BertForSequenceClassification(BertConfig(**BERT, num_labels=3)).num_parameters()
+    assert (disk_needs[0].export, disk_needs[0].stores, warnings) == (4 * parameters, 0, [])
+
+
+@pytest.fixture(scope="module")
+def exported_run(tmp_path_factory):
+    run = shutil.copytree(STORED / "format-2" / "run", tmp_path_factory.mktemp("exported") / "run")
+    export(str(run), str(run / "hf"), wanted_step=None)
+    return run
+
+
+@pytest.mark.parametrize("name", ["", "@9", "/hf"])
+def test_a_run_or_a_folder_to_start_from_takes_the_disk_of_its_weights(config_with, exported_run, disk_needs, name):
+    check_in_cloud(config_with(*CLASSIFY, f"model.init_from={exported_run}{name}"), SLICE)
+    weights = exported_run / "hf" / "model.safetensors"
+    tensor_bytes = sum(tensor.nbytes for tensor in load_file(weights).values())
+    assert disk_needs[0].download == (weights.stat().st_size if name == "/hf" else tensor_bytes)
+
+
+@pytest.mark.parametrize(("name", "removed"), [("@7", []), ("/tokenizer@9", []), ("", ["checkpoints"])])
+def test_a_run_without_the_step_to_start_from_is_refused_in_the_words_of_train(config_with, tmp_path, name, removed):
+    run = shutil.copytree(STORED / "format-2" / "run", tmp_path / "base", ignore=shutil.ignore_patterns(*removed))
+    with pytest.raises(UserError) as by_launch:
+        check_in_cloud(config_with(*CLASSIFY, f"model.init_from={run}{name}"), SLICE)
+    with pytest.raises(UserError) as by_train:
+        open_model(f"{run}{name}")
+    assert str(by_launch.value) == str(by_train.value)
+
+
+def test_a_fine_tuning_run_resumes_without_its_base_but_not_on_other_rows(
+    config_with, exported_run, tmp_path, warnings
+):
+    base = shutil.copytree(exported_run / "hf", tmp_path / "base")
+    lines = ["text,y", *(f"{text},{len(text) % 2}" for text in sentences(30))]
+    rows = write_lines(tmp_path / "rows.csv", lines)
+    config = config_with(*CLASSIFY, f"model.init_from={base}", f"data.train={rows}", "train.steps=9")
+    prepare(config)
+    (tmp_path / "run" / "checkpoints" / "4" / "state").mkdir(parents=True)
+    shutil.rmtree(base)
+    warnings.clear()
+    check_in_cloud(config, SLICE)
+    assert warnings == []
+    write_lines(rows, lines[:-1])
+    with pytest.raises(UserError, match=r"data\.train holds other records"):
+        check_in_cloud(config, SLICE)
+
+
+@pytest.mark.parametrize("key", ["path", "train", "wild_type"])
+def test_an_evaluation_with_a_missing_file_is_refused(config_with, tmp_path, key):
+    files = {name: write_lines(tmp_path / f"{name}.txt", [">a", "MKV"]) for name in ("path", "train", "wild_type")}
+    evaluations = [
+        {"name": "e1", "kind": "linear_probe", "label": "y", "path": str(files["path"]), "train": str(files["train"])},
+        {
+            "name": "e2",
+            "kind": "variants",
+            "label": "y",
+            "path": str(files["path"]),
+            "wild_type": str(files["wild_type"]),
+        },
+    ]
+    config = config_with(f"evaluations={json.dumps(evaluations)}", "tokenizer.source=protein")
+    check_in_cloud(config, SLICE)
+    files[key].unlink()
+    with pytest.raises(UserError, match=rf"^Evaluation e.: {key}: no file is found"):
+        check_in_cloud(config, SLICE)
 
 
 @pytest.fixture
@@ -282,14 +388,12 @@ def test_only_a_run_of_the_first_release_needs_room_for_its_whole_store(stored, 
         check_in_cloud(stored("format-2"), SLICE)
 
 
-def test_a_small_vocabulary_takes_one_byte_of_the_disk_for_each_token(config_with, tmp_path, monkeypatch):
+def test_a_small_vocabulary_takes_one_byte_of_the_disk_for_each_token(config_with, tmp_path, disk_needs):
     proteins = ["MKV" + "A" * length for length in range(1, 21)]
     config = config_with(f"data.train={write_lines(tmp_path / 'proteins.txt', proteins)}", "tokenizer.source=protein")
     prepare(config)
-    needs = []
-    monkeypatch.setattr(boot_disk, "require_room", lambda config, given: needs.append(given))
     check_in_cloud(config, SLICE)
-    assert needs[0].stores == sum(map(len, proteins))
+    assert disk_needs[0].stores == sum(map(len, proteins))
 
 
 def test_with_c4_the_blocks_must_leave_room_for_the_export(config_with, warnings):
@@ -329,6 +433,9 @@ def test_what_stands_against_a_run_in_a_bucket_is_refused_with_its_cause(in_buck
         "unreadable data": "Access to gs://bucket/corpus",
         "resumed on other data": "data.train holds other records than it did",
         "resumed past its end": "at step 8, past the 7 steps",
+        "fine-tuning no step": "has no checkpoint of step 9",
+        "fine-tuning nothing": "gs://bucket/models holds no model",
+        "fine-tuning an unreadable folder": "Access to gs://bucket/model",
     }
     errors = {name: outcome["error"] for name, outcome in in_bucket.items() if outcome.get("error")}
     assert errors.keys() == expected.keys()
@@ -350,9 +457,10 @@ def test_there_is_a_warning_just_when_the_slice_would_have_to_tokenize(in_bucket
 
 
 @pytest.mark.slow
-def test_the_checks_read_no_corpus_and_leave_nothing_behind(in_bucket):
+def test_the_checks_read_no_corpus_or_weights_and_leave_nothing_behind(in_bucket):
     checks = {name: outcome for name, outcome in in_bucket.items() if name != "prepare"}
     assert in_bucket["prepare"]["corpus_reads"] > 0
+    assert not any(outcome["weight_reads"] for outcome in checks.values())
     assert {name: (outcome["corpus_reads"], outcome["left_behind"]) for name, outcome in checks.items()} == {
         name: (0, []) for name in checks
     }

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.tpu.job_files import config_files
@@ -51,6 +52,18 @@ def test_a_hook_that_imports_through_its_own_package_is_the_same_on_a_worker(tmp
     # The fingerprint is part of the store's key: with another, the slice would tokenize the corpus again.
     assert worker.stdout.split() == ["OTTER!", hook.fingerprint], worker.stderr
     assert not any(path.endswith("unused.py") for path in files)
+
+
+def test_the_hooks_of_an_evaluation_and_of_its_sources_travel_with_the_config(tmp_path):
+    hooks = [write_lines(tmp_path / f"{name}.py", [f"clean = str.{name}"]) for name in ("lower", "upper")]
+    train = f"{{path: gs://b/train.csv, transform: '{hooks[1]}:clean'}}"
+    entry = f"name: e, kind: linear_probe, path: gs://b/e.csv, label: y, transform: '{hooks[0]}:clean', train: {train}"
+    files = config_files(tiny("gs://b/c", "gs://b/r", f"evaluations=[{{{entry}}}]"))
+    [sent] = yaml.safe_load(files["config.yaml"])["evaluations"]
+    references = [sent["transform"], sent["train"]["transform"]]
+    assert [files[reference.removesuffix(":clean")] for reference in references] == [
+        hook.read_bytes() for hook in hooks
+    ]
 
 
 def test_a_hooks_folder_that_is_only_named_like_a_library_does_not_hide_it_on_a_worker(tmp_path):

@@ -233,13 +233,29 @@ def test_a_slice_of_the_first_release_is_not_attached_to_but_is_stopped_with_a_s
         "launch.gcloud_flags=[--spot]",
         "launch.gcloud_flags=[--internal-ips]",
         "--zone=us-west4",
-        "model.init_from=gs://b/model",
+        "model.init_from=runs/a@100",
+        "tokenizer.source=gs://b/tokenizer",
+        "evaluations=[{name: e, kind: linear_probe, path: gs://b/test.csv, train: train.csv, label: y}]",
+        "evaluations=[{name: e, kind: variants, path: gs://b/v.csv, wild_type: wt.fasta, label: y}]",
     ],
 )
 @pytest.mark.parametrize("flags", [[], ["--dry-run"]])
 def test_what_cannot_work_is_refused_before_any_command(stage, command, override, flags):
     command(*LAUNCH, override, *flags, status=2)
     assert not stage.gcloud.commands
+
+
+@pytest.mark.parametrize("flag", ["--dry-run", "--gke", "--local=2"])
+def test_a_config_that_only_evaluates_is_refused(stage, command, flag):
+    evaluations = "evaluations=[{name: e, kind: minimal_pairs, path: gs://b/pairs.csv, column: a, pair: b}]"
+    printed = command(*LAUNCH, "data.train=null", evaluations, "launch.image=host/image", flag, status=2)
+    assert "data.train is not set" in printed.err
+
+
+@pytest.mark.parametrize("flag", ["--dry-run", "--gke"])
+def test_fine_tuning_a_step_of_a_run_in_a_bucket_passes_the_checks_that_need_no_cloud(stage, command, flag):
+    settings = ["data.train=gs://b/train.csv", "output_dir=gs://b/tuned", "model.init_from=gs://b/run@100"]
+    command("launch", "finetune", *settings, "launch.image=host/image", "--tpu=v5e-4", "--zone=us-west4-a", flag)
 
 
 @pytest.mark.parametrize(

@@ -1,23 +1,25 @@
-"""A run's data, tokenizer and model as a slice's workers will find them, without reading a corpus or any weights."""
+"""A run's data, evaluations and tokenizer as a slice's workers will find them, without reading a corpus."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from mlm_tpu import console, storage_errors
 from mlm_tpu.cache import Cache
 from mlm_tpu.commands.stages import prepared
 from mlm_tpu.commands.stages.inputs import recorded_revisions
-from mlm_tpu.commands.stages.model import new_model_spec
 from mlm_tpu.commands.stages.sources import DataSources, find_outputs, find_split
-from mlm_tpu.commands.stages.task import require_usable_tokenizer
 from mlm_tpu.commands.stages.tokenizer import load_or_train_tokenizer
+from mlm_tpu.config.evaluations import Evaluation
 from mlm_tpu.config.keys import map_hooks
 from mlm_tpu.config.schema import Config
 from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.errors import UserError, first_line
+from mlm_tpu.inference.variants import read_wild_type, require_residue_model
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.readers.earlier_listing import list_source_as_first_released
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.readers.hub import Hub
+from mlm_tpu.readers.outputs import Outputs
 from mlm_tpu.readers.sources import list_source
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.manifest import Manifest, versions_for
@@ -33,7 +35,8 @@ def load_hooks(config: Config) -> bool:
     except UserError as error:
         if not workers_have_other_packages(config):
             raise
-        console.warn(f"It is not checked whether the corpus is prepared, since on this machine {first_line(error)}")
+        unchecked = "the hooks load" if config.objective.is_fine_tuning else "the corpus is prepared"
+        console.warn(f"It is not checked whether {unchecked}, since on this machine {first_line(error)}")
         return False
     return True
 
@@ -67,21 +70,14 @@ def find_sources(config: Config, folder: RunFolder, cache: Cache, resumed: Manif
             with storage_errors.explained(", ".join(paths)):
                 sources.corpora[split] = find_split(config.data, split, outputs, list_files=list_files, hub=hub).corpora
         except UserError:
-            hub_access.require_data_sets_readable(config, [split])  # A missing token has a remedy of its own.
+            require_splits_readable(config, [split])  # A missing token has a remedy of its own.
             raise
     return sources
 
 
-def find_initial_model(config: Config, resumed: Manifest | None, step: int) -> tuple[ModelSpec | None, int]:
-    """The spec of `model.init_from`, and the bytes that each worker downloads of it."""
-    name = config.model.init_from
-    if not name:
-        return None, 0
-    stored_spec = resumed.spec if resumed and resumed.config.model.init_from == name else None
-    if stored_spec and step:
-        return stored_spec, 0
-    model = hub_access.describe_model(name, may_be_tied=config.model.tie_word_embeddings)
-    return stored_spec or model.spec, model.download_bytes
+def require_splits_readable(config: Config, splits: Iterable[str]) -> None:
+    for split in splits:
+        hub_access.require_data_sets_readable(f"data.{split}", config.data.paths(split))
 
 
 def find_tokenizer(config: Config, sources: DataSources, fingerprints: dict[str, str]) -> Tokenizer | None:
@@ -92,14 +88,32 @@ def find_tokenizer(config: Config, sources: DataSources, fingerprints: dict[str,
     return load_or_train_tokenizer(config, sources)
 
 
-def new_spec(config: Config, init_from: ModelSpec | None, tokenizer: Tokenizer | None) -> ModelSpec:
-    if tokenizer is None:
-        return spec_without_tokenizer(config)
-    require_usable_tokenizer(config, tokenizer)
-    return new_model_spec(config.model, init_from, tokenizer, config.batch.max_length)
+def check_evaluations(config: Config, spec: ModelSpec, tokenizer: Tokenizer | None, cache: Cache) -> None:
+    """Their files are listed. Only a wild type is read."""
+    hub = Hub(Cache(cache.root))  # The workers keep these listings out of the shared cache too.
+    for evaluation in config.evaluations:
+        try:
+            with storage_errors.explained(", ".join(evaluation.paths)):
+                _require_files(evaluation, hub)
+                _require_suitable_model(evaluation, spec, tokenizer)
+        except UserError as error:
+            raise UserError(f"Evaluation {evaluation.name}: {error}") from None
 
 
-def spec_without_tokenizer(config: Config) -> ModelSpec:
-    """The size of a tokenizer.source is not known yet, so its embeddings count as nearly nothing."""
-    vocab_size = 1 if config.tokenizer.source else config.tokenizer.vocab_size
-    return ModelSpec.from_config(config.model, vocab_size, pad_id=0, max_length=config.batch.max_length)
+def _require_files(evaluation: Evaluation, hub: Hub) -> None:
+    for key in ("path", "train"):
+        for source in evaluation.sources(key):
+            hub_access.require_data_sets_readable(key, source.paths)
+            list_source(source, key, Outputs(), hub)
+
+
+def _require_suitable_model(evaluation: Evaluation, spec: ModelSpec, tokenizer: Tokenizer | None) -> None:
+    if evaluation.kind in ("minimal_pairs", "variants") and spec.task != "masked_lm":
+        raise UserError(
+            f"{evaluation.kind} needs a masked LM, but objective.name is {spec.task}.\n"
+            "Remove the entry, or use a kind that needs only embeddings: similarity or linear_probe."
+        )
+    if evaluation.wild_type:
+        wild_type = read_wild_type(evaluation.wild_type, "wild_type")
+        if tokenizer:
+            require_residue_model(spec, tokenizer, wild_type)
