@@ -1,0 +1,161 @@
+"""From labelled files to splits and batches. Nothing is compiled."""
+
+import json
+
+import numpy as np
+import pytest
+
+import mlm_tpu
+from mlm_tpu import UserError
+from mlm_tpu.commands.data_stats import describe_data
+from mlm_tpu.commands.stages.checks import check_plan
+from mlm_tpu.config.keys import as_yaml
+from mlm_tpu.readers.rows import Row
+from mlm_tpu.tasks.labels import Classes
+from tests.fine_tuning.labelled import write_rows
+from tests.support import plan_for, sentences, write_lines
+
+GOOD = ["text,label", "one otter,1", "a comet,0", "the fox,1"]
+
+
+@pytest.fixture
+def load(tokenizers, tmp_path):
+    """A config that trains from random weights on a CSV file of these lines, or on JSON Lines of these objects."""
+    tokenizers["bert"].save(tmp_path / "tokenizer")
+
+    def write(name, lines):
+        if isinstance(lines[0], str):
+            return write_lines(tmp_path / f"{name}.csv", lines)
+        return write_rows(tmp_path / f"{name}.jsonl", lines)
+
+    def load(train, *overrides, validation=None):
+        settings = [
+            f"output_dir={tmp_path}/run",
+            f"tokenizer.source={tmp_path}/tokenizer",
+            "model={layers: 1, width: 8, heads: 1, ffn: 8}",
+            "batch={max_length: 16, tokens: 64}",
+            f"data={{train: {write('train', train)}, column: text, label: label}}",
+            f"data.validation={write('validation', validation)}" if validation else "data.holdout=0",
+        ]
+        return mlm_tpu.load_config("finetune", [*settings, *overrides])
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("task", "train", "validation", "message"),
+    [
+        ("classification", [*GOOD, "a moth,"], None, r"train.csv, line 5: the label is empty"),
+        ("classification", [*GOOD, ",1"], None, r"train.csv, line 5: the text is empty"),
+        ("classification", GOOD, [*GOOD, "a,2"], r"validation.csv, line 5: the label '2' is not in the training data"),
+        ("classification", GOOD[:2], None, r"only the label '1'"),
+        ("regression", [*GOOD, 'a,"0,5"'], None, r"line 5: the label '0,5' is not a finite number"),
+        ("regression", GOOD, [*GOOD, "a,nan"], r"validation.csv, line 5: the label ('nan' is not|is empty)"),
+        ("regression", [*GOOD, "a,1e39"], None, r"line 5: the label '1e39' is not a finite number"),
+        ("regression", [{"text": "a", "label": [1, 2]}], None, r"line 1: the label is a list"),
+        ("tagging", [{"text": ["a", "b"], "label": ["O"]}], None, r"line 1: it has 2 word\(s\), but 1 tag\(s\)"),
+        ("tagging", ["text,label", "a b,O O", "a b,O O B-x"], None, r"line 3: it has 2 word\(s\), but 3 tag\(s\)"),
+        ("tagging", [{"text": ["a", "b"], "label": ["O", ""]}], None, r"line 1: tag 2 is empty"),
+        ("tagging", ["text,label", "a b,O B-x"], ["text,label", "a,B-y"], r"the label 'B-y' is not in the training"),
+        ("text_to_text", GOOD, None, r"does not suit a bert model"),
+    ],
+)
+def test_a_bad_label_is_refused_with_its_place(load, task, train, validation, message):
+    with pytest.raises(UserError, match=message):
+        plan_for(load(train, f"objective.name={task}", validation=validation))
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("data.label=null", r"without labels.\nSet data.label"),
+        ("objective.labels=[no, yes, '0']", r"line 2: the label '1' is not in objective.labels"),
+        ("objective.labels=[a, a]", r"more than once"),
+        ("objective.rate=0.2", r"no effect, because objective.name is classification"),
+        ("batch.packing=concat", r"would cut labelled examples apart"),
+        ("tokenizer.source=null", r"Set model.init_from"),
+        ("train.best_metric=spearman", r"Use one of: loss, accuracy, f1, mcc"),
+        ("train.best_metric=f1", r"needs validation"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused_before_training(load, override, message):
+    with pytest.raises(UserError, match=message):
+        check_plan(plan_for(load(GOOD, override)))
+
+
+def test_bad_rows_can_be_skipped_and_are_counted(load):
+    dataset = plan_for(load([*GOOD, "a,", "b,x"], "objective.name=regression", "data.on_error=skip")).dataset
+    assert (dataset.train.row_count, dataset.counts["skipped"]) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("found", "given", "loaded", "ids"),
+    [
+        (["b", "10", "2", "a", "-1"], None, [], {"-1": 0, "2": 1, "10": 2, "a": 3, "b": 4}),
+        (["a", "b"], ["c", "b", "a"], ["a", "b"], {"c": 0, "b": 1, "a": 2}),
+        (["0", "1"], ["no", "yes", "maybe"], [], {"0": 0, "1": 1, "2": 2}),
+        (["1", "2"], ["2", "1", "3"], [], {"2": 0, "1": 1, "3": 2}),
+        (["a", "b"], None, ["c", "b", "a"], {"c": 0, "b": 1, "a": 2}),
+        (["1", "0"], None, ["no", "yes"], {"0": 0, "1": 1}),
+        (["1", "0"], None, ["x", "y", "z"], {"0": 0, "1": 1}),
+        (["b", "a"], None, ["b", "x"], {"a": 0, "b": 1}),
+    ],
+)
+def test_classes_are_sorted_unless_the_config_or_a_head_that_fits_names_them(found, given, loaded, ids):
+    classes = Classes.choose([Row("text", "file", 1, label=label) for label in found], given, loaded)
+    assert classes.ids == ids
+    assert list(classes.names) == (given or (loaded if len(loaded) == len(ids) and "x" not in loaded else list(ids)))
+
+
+def test_one_file_serves_as_all_the_splits(load):
+    lines = ["text,label,part", "a,0,train", "b,1,test", "c,1,dev", "d,1,train", "e,0,test"]
+    splits = plan_for(load(lines, "data.split_column=part")).dataset.splits
+    assert splits["train"].row_count == 2
+    assert [[row.text for row in splits[name].rows] for name in ("validation", "test")] == [["c"], ["b", "e"]]
+
+
+def test_the_holdout_shares_no_text_or_group_with_training_whatever_the_order(load):
+    texts = list(dict.fromkeys(sentences(100)))
+    rows = [{"text": text, "label": number % 2, "site": number % 20} for number, text in enumerate(texts)]
+
+    def held(rows, *overrides):
+        dataset = plan_for(load(rows, "data.holdout=0.1", *overrides)).dataset
+        assert dataset.leaked == 0
+        assert dataset.train.row_count + dataset.splits["validation"].row_count == len(rows)
+        return sorted(row.text for row in dataset.splits["validation"].rows)
+
+    assert len(held(rows)) == round(len(texts) / 10)
+    assert held(rows[::-1] + rows) == sorted(2 * held(rows))
+    by_site = held(rows, "data.holdout_by=site")
+    sites = {row["site"] for row in rows if row["text"] in by_site}
+    assert len(sites) == 2
+    assert by_site == sorted(row["text"] for row in rows if row["site"] in sites)
+
+
+def test_truncated_and_split_examples_are_counted(load):
+    lines = ["text,label", "a,O", f"{'a ' * 15},{'x ' * 15}", f"{'a ' * 14},{'O ' * 14}"]
+    assert "1 input(s) truncated to 16 tokens" in "".join(describe_data(plan_for(load(lines))))
+    tagging = plan_for(load(lines, "objective.name=tagging"))
+    assert "1 longer than 16 tokens are split between words" in "".join(describe_data(tagging))
+    assert tagging.dataset.train.examples.encoded.targets.lengths.tolist() == [1, 14, 1, 14]
+
+
+def test_residues_take_their_tags_from_one_string(load):
+    plan = plan_for(load(["text,label", "MKV,HHC", "M,E"], "objective.name=tagging", "tokenizer.source=protein"))
+    assert plan.spec.head.labels == ("C", "E", "H")
+    assert plan.dataset.train.examples.encoded.values["labels"].tolist() == [2, 2, 0, 1]
+
+
+def test_any_number_is_a_label_and_batches_for_transformers_have_one_for_each_row(load):
+    config = load(["text,label", "a,-100", "a a,0", "a a a,2.5"], "objective.name=regression")
+    batch = next(mlm_tpu.batches(config, format="hf"))
+    by_length = np.argsort(batch["attention_mask"].sum(axis=1))
+    assert batch["labels"][by_length].tolist() == [-100, 0, 2.5]
+
+
+def test_inspect_shows_rows_as_read_and_examples_as_encoded(load, command, tmp_path):
+    file = tmp_path / "my.yaml"
+    file.write_text(as_yaml(load(["text,label", "a,x;y", "the,"], "data.label_separator=;")))
+    rows = [json.loads(line) for line in command("inspect", file, "--records").out.splitlines()]
+    assert rows == [{"text": "a", "label": ["x", "y"]}, {"text": "the", "label": []}]
+    assert "input:  [CLS] a [SEP]\ntarget: x | y\n" in command("inspect", file).out
