@@ -189,7 +189,7 @@ def test_it_learns_and_its_own_metric_chooses_the_best_checkpoint(tokenizer, tas
             last_step=60,
             settings=config.train.model_copy(update={"save_every": 1000}),
             eval_every=10,
-            validation=Validation(lambda weights: evaluator(weights).scores, objective.metrics[0]),
+            validation=Validation(lambda step, weights: evaluator(weights).scores, objective.metrics[0]),
             checkpoints=Checkpoints(tmp_path),
             tracker=tracker,
             speedometer=Speedometer(lambda bucket: 0, peak_flops=None),

@@ -1,4 +1,4 @@
-"""`evaluate`: a run's latest checkpoint, or `model.init_from`, on a whole split and on `evaluations`."""
+"""`evaluate`: a run's checkpoint, or `model.init_from`, on a whole split and on `evaluations`."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,7 +18,7 @@ from mlm_tpu.commands.stages.run_plan import model_spec
 from mlm_tpu.commands.stages.scoring import compile_scorer
 from mlm_tpu.commands.stages.tokenizer import tokenizer_changes
 from mlm_tpu.commands.stages.weights import load_initial_weights
-from mlm_tpu.config.schema import Config
+from mlm_tpu.config.schema import Config, TrainConfig
 from mlm_tpu.config.validation import require_training_data
 from mlm_tpu.distributed import cluster, devices, faults, memory
 from mlm_tpu.distributed.sharding import shard_weights
@@ -37,7 +37,7 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
     hosts.start(config)
     folder = RunFolder(config.output_dir)
     checkpoints = Checkpoints(folder.checkpoints)
-    step = cluster.on_leader(lambda: max(checkpoints.steps(), default=0))
+    step = cluster.on_leader(lambda: _step_to_score(checkpoints, config.train))
     if not step and not config.model.init_from:
         raise UserError(f"{folder.path} holds no checkpoint to evaluate.\nTrain first, or set model.init_from.")
     if not step and config.data.train is None:  # No batch is made, so its length need not suit the model.
@@ -75,6 +75,12 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
         runner = EvaluationRunner(evaluations, spec, trainer.placement, inputs.tokenizer)
         results["evaluations"] = runner.scores(step, weights)
     return results
+
+
+def _step_to_score(checkpoints: Checkpoints, settings: TrainConfig) -> int:
+    """The latest, or under train.best_metric the best, as it is exported. 0 without a checkpoint."""
+    latest = max(checkpoints.steps(), default=0)
+    return checkpoints.progress(latest).step_to_export(settings) if latest and settings.best_metric else latest
 
 
 def _load_split_if_any(inputs: RunInputs, name: str) -> tuple[Split | LabelledSplit, Loader] | tuple[None, None]:

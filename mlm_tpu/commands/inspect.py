@@ -35,7 +35,7 @@ def records(config: Config) -> Iterator[str | list[int] | dict[str, Any]]:
     found.announce()
     if config.objective.is_fine_tuning:
         for corpus in found.corpora:
-            yield from _labelled_rows(corpus)
+            yield from _labelled_rows(corpus, labels_are_text=config.objective.name == "text_to_text")
         return
     for corpus in found.corpora:
         is_remote = storage.is_remote(corpus.files[0])
@@ -80,7 +80,7 @@ def _format_segment(
     )
 
 
-def _labelled_rows(corpus: Corpus) -> Iterator[dict[str, Any]]:
-    for row in read_rows(corpus, ReadContext(corpus.options)):
+def _labelled_rows(corpus: Corpus, *, labels_are_text: bool) -> Iterator[dict[str, Any]]:
+    for row in read_rows(corpus, ReadContext(corpus.options, labels_are_text=labels_are_text)):
         fields = {"text": row.text, "pair": row.pair, "label": row.label, "split": row.split}
         yield {name: value for name, value in fields.items() if value is not None}

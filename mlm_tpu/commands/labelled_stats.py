@@ -21,6 +21,8 @@ def describe_labelled_data(plan: RunPlan, dataset: LabelledDataset) -> Iterator[
     if dataset.notes:
         yield f"Detected: {'; '.join(dataset.notes)}"
     yield _describe_task(dataset.train)
+    if counts["dropped"]:
+        yield f"Dropped rows: {counts['dropped']:,} by data.transform"
     if counts["held_out"]:
         withheld = f" Removed {counts['withheld']:,} copies of their texts from training." if counts["withheld"] else ""
         yield f"Holdout: {counts['held_out']:,} rows.{withheld}"

@@ -1,7 +1,6 @@
 """`train`: from a config to a Hugging Face folder, resuming where an earlier start left off."""
 
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import Any
 
 import jax
@@ -16,23 +15,20 @@ from mlm_tpu.commands.stages import hosts
 from mlm_tpu.commands.stages.checks import check_config, check_plan
 from mlm_tpu.commands.stages.dataset import Dataset
 from mlm_tpu.commands.stages.evaluations import EvaluationRunner, load_evaluations_together
-from mlm_tpu.commands.stages.loaders import make_loader
 from mlm_tpu.commands.stages.run_plan import RunPlan, write_manifest_and_tokenizer
-from mlm_tpu.commands.stages.scoring import Scored, Scorer, choose_best_metric, compile_scorer, metrics_of
+from mlm_tpu.commands.stages.run_scoring import RunScoring
 from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices, faults, memory, preemption
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.heads.objectives import objective_for
-from mlm_tpu.models.network import Weights
-from mlm_tpu.models.objective import Metric
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import check_resume
 from mlm_tpu.runs.side_files import read_summary
 from mlm_tpu.store.statistics import unigram_entropy
 from mlm_tpu.tpu.chips import device_flops
 from mlm_tpu.tracking.jsonl import JsonlTracker
-from mlm_tpu.tracking.printing import PrintingTracker, format_scores
+from mlm_tpu.tracking.printing import PrintingTracker
 from mlm_tpu.tracking.tensorboard import TensorBoardTracker
 from mlm_tpu.tracking.tracker import CompositeTracker, Tracker
 from mlm_tpu.tracking.uploads import best_effort
@@ -40,7 +36,7 @@ from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.compiling import record_compilations
 from mlm_tpu.training.compute_choices import describe_attention
 from mlm_tpu.training.feeding import device_batches
-from mlm_tpu.training.loop import StepFn, Validation, train_loop
+from mlm_tpu.training.loop import StepFn, train_loop
 from mlm_tpu.training.profiling import profiled
 from mlm_tpu.training.speed import Speedometer
 from mlm_tpu.training.state import TrainProgress, TrainState
@@ -131,12 +127,12 @@ def _train(plan: RunPlan, trainer: Trainer, evaluations: EvaluationRunner | None
 
     with closing(_open_tracker(folder, progress.step, plan.steps)) as tracker:
         # Train.
-        scorer = _compile_scorer(plan, trainer, "validation")
+        scoring = RunScoring(plan, trainer, evaluations, tracker)
         with record_compilations() as compilations:
             if _has_steps_left(plan, progress):
-                state, progress = _run_loop(plan, trainer, state, progress, scorer, evaluations, checkpoints, tracker)
+                state, progress = _run_loop(plan, trainer, state, progress, scoring, checkpoints, tracker)
 
-        # Export the last step, or the best one.
+        # Export and score the last step, or the best one.
         step = progress.step_to_export(config.train)
         weights = state.weights
         if step != progress.step:
@@ -144,20 +140,7 @@ def _train(plan: RunPlan, trainer: Trainer, evaluations: EvaluationRunner | None
             console.say(f"{stopped} validation {config.train.best_metric or 'loss'} was best at step {step:,}")
             weights = checkpoints.weights(step, trainer.state_shapes.weights)
         cluster.on_leader(lambda: export_step(folder, plan.manifest, step, folder.hf), "the export")
-
-        # Score what was exported.
-        scored = scorer.latest if scorer and step == progress.step else None
-        if scorer and not scored:
-            scored = _validate(folder, scorer, weights)
-        metrics = metrics_of(trainer.network.objective, plan.dataset.train)
-        final_scores = _summarize_validation(scored, metrics, entropy)
-        test_scorer = _compile_scorer(plan, trainer, "test")
-        if test_scorer:
-            test_scores = test_scorer(weights).scores
-            tracker.log(step, "test", test_scores)
-            final_scores |= {f"test_{metric.name}": test_scores[metric.name] for metric in metrics}
-        if evaluations:
-            final_scores["evaluations"] = evaluations.scores(step, weights)
+        final_scores = scoring.summarize(step, weights, entropy)
 
     summary = {
         "steps": progress.step,
@@ -232,20 +215,12 @@ def _open_tracker(folder: RunFolder, resumed_step: int, last_step: int) -> Track
     return CompositeTracker([*trackers, PrintingTracker(last_step)])
 
 
-def _compile_scorer(plan: RunPlan, trainer: Trainer, split_name: str) -> Scorer | None:
-    split = plan.dataset.splits.get(split_name)
-    if split is None:
-        return None
-    return compile_scorer(trainer, split, make_loader(plan.inputs, split), plan.inputs.tokenizer)
-
-
 def _run_loop(
     plan: RunPlan,
     trainer: Trainer,
     state: TrainState,
     progress: TrainProgress,
-    scorer: Scorer | None,
-    evaluations: EvaluationRunner | None,
+    scoring: RunScoring,
     checkpoints: Checkpoints,
     tracker: Tracker,
 ) -> tuple[TrainState, TrainProgress]:
@@ -255,12 +230,6 @@ def _run_loop(
     compiled.require_fit()
     if compiled.max_microbatches > 1:
         console.say(f"Gradient accumulation: {compiled.max_microbatches} microbatches per step")
-
-    validation = None
-    if scorer:
-        metrics = metrics_of(trainer.network.objective, plan.dataset.train)
-        best_metric = choose_best_metric(metrics, settings.best_metric)
-        validation = Validation(lambda weights: _validate(plan.inputs.folder, scorer, weights).scores, best_metric)
 
     with ExitStack() as stack:
         step_fn: StepFn = compiled
@@ -276,8 +245,8 @@ def _run_loop(
             last_step=plan.steps,
             settings=settings,
             eval_every=plan.eval_every,
-            validation=validation,
-            on_evaluation=partial(evaluations.log, tracker) if evaluations else None,
+            validation=scoring.validation,
+            on_evaluation=scoring.log_evaluations,
             checkpoints=checkpoints,
             tracker=tracker,
             speedometer=_speedometer(plan),
@@ -288,27 +257,6 @@ def _speedometer(plan: RunPlan) -> Speedometer:
     peak_per_device = device_flops(jax.devices()[0].device_kind)
     peak_flops = peak_per_device * jax.device_count() if peak_per_device else None
     return Speedometer(plan.row_flops, peak_flops)
-
-
-def _validate(folder: RunFolder, scorer: Scorer, weights: Weights) -> Scored:
-    """Its sample predictions are stored for the report."""
-    scored = scorer(weights)
-    if cluster.is_leader():
-        with best_effort(folder.samples):
-            storage.write_json(folder.samples, scored.samples)
-    return scored
-
-
-def _summarize_validation(scored: Scored | None, metrics: tuple[Metric, ...], entropy: float | None) -> Summary:
-    if scored is None:
-        return {"validation_loss": None}
-    summary: Summary = {f"validation_{metric.name}": scored.scores[metric.name] for metric in metrics}
-    line = f"Validation {format_scores(scored.scores)}"
-    if entropy is not None:
-        summary["unigram_entropy"] = entropy
-        line += f"; the loss to beat, the corpus's unigram entropy, is {entropy:.4f}"
-    console.say("\n".join(["", *scored.samples, line]))
-    return summary
 
 
 def _unigram_entropy(plan: RunPlan) -> float | None:

@@ -59,6 +59,7 @@ class ReadContext:
     file: Location | None = None  # the file that is being read
     detected: Detected = field(default_factory=Detected)  # in that file
     accepts_token_ids: bool = False  # Otherwise a list of integers is a bad record, as any list is.
+    labels_are_text: bool = False  # In CSV, one that spells a list, such as [1, 2], is then not taken for one.
     first_byte: int = 0  # of the piece that is being read. Its lines are numbered from there.
     position: int = 0  # how many of the file's bytes, as it is stored, lie behind the reader
 

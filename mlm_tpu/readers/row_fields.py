@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers.columns import normalize_name
+from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.row_columns import USUAL_WORDS_NAMES, RowColumns
 from mlm_tpu.readers.spelled_lists import is_abbreviated_list, parse_list
 from mlm_tpu.readers.table import Cell, Table, as_text
@@ -28,10 +28,10 @@ class BadCellError(Exception):
 
 
 class RowFields:
-    def __init__(self, table: Table, columns: RowColumns, options: ReadingOptions) -> None:
+    def __init__(self, table: Table, columns: RowColumns, context: ReadContext) -> None:
         self._columns = columns
-        self._options = options
-        self._spells_lists = table.spells_lists
+        self._options = context.options
+        self._spells_lists = table.spells_lists and not context.labels_are_text
         self._names = {index: table.name(index) for index in columns.used}
         self._is_named_as_words = normalize_name(self._names[columns.text[0]]) in USUAL_WORDS_NAMES
 

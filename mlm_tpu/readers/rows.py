@@ -134,7 +134,7 @@ def _refuse_columns(wanted: Mapping[str, object], description: str) -> None:
 
 def _table_rows(path: Location, table: Table, context: ReadContext) -> Iterator[Row]:
     columns = choose_row_columns(table, context)
-    fields = RowFields(table, columns, context.options)
+    fields = RowFields(table, columns, context)
     used = columns.used
     needs_values = bool(columns.split) or len(columns.label) > 1
     for place, values in table.read(used):

@@ -66,7 +66,7 @@ class Classes:
         found = {label for row in rows for label in labels_of(row)}
         if given:
             return cls._named(given, found)
-        numbers_all_of_them = found == set(map(str, range(len(of_loaded_head))))
+        numbers_all_of_them = _are_numbers_of(found, of_loaded_head) and len(found) == len(of_loaded_head)
         if found and (found.issubset(of_loaded_head) or numbers_all_of_them):
             return cls._named(of_loaded_head, found)
         _require_usable_count(found)
@@ -74,8 +74,7 @@ class Classes:
 
     @classmethod
     def _named(cls, names: Sequence[str], found: set[str]) -> "Classes":
-        is_numbered = not found.issubset(names) and found.issubset(map(str, range(len(names))))
-        spellings = map(str, range(len(names))) if is_numbered else names
+        spellings = map(str, range(len(names))) if _are_numbers_of(found, names) else names
         return cls(tuple(names), {spelling: number for number, spelling in enumerate(spellings)})
 
     def require_known(self, row: Row, missing_from: str) -> None:
@@ -87,6 +86,11 @@ class Classes:
 
     def encode(self, row: Row) -> list[int]:
         return [self.ids[label] for label in labels_of(row)]
+
+
+def _are_numbers_of(labels: set[str], names: Sequence[str]) -> bool:
+    """Whether the labels are the classes' numbers, from 0, and cannot be their names."""
+    return bool(labels) and labels.isdisjoint(names) and labels.issubset(map(str, range(len(names))))
 
 
 def _as_tags(label: Cell, words: int, *, is_sequence: bool) -> list[str]:

@@ -32,7 +32,7 @@ StepFn = Callable[[TrainState, DeviceBatch], tuple[TrainState, StepMetrics]]
 
 
 class Validation(NamedTuple):
-    score: Callable[[Weights], Scores]
+    score: Callable[[int, Weights], Scores]  # of a step and its weights
     best_metric: Metric
 
 
@@ -85,7 +85,7 @@ def train_loop(
             if validation and is_evaluated:
                 progress = _check_health(state, progress, checkpoints)
                 with speedometer.paused():
-                    scores = validation.score(state.weights)
+                    scores = validation.score(step, state.weights)
                 progress = _rank_step(progress, scores, validation.best_metric, settings.keep_best)
                 tracker.log(step, "validation", scores)
             if on_evaluation and is_evaluated:

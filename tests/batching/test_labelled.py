@@ -57,7 +57,7 @@ def test_rows_are_full_and_their_targets_are_not_sized_for_the_longest():
     rng = np.random.default_rng(0)
     target_sizes = rng.integers(5, 30, 3000)
     target_sizes[0] = 100
-    loader = loader_of(rng.integers(40, 200, 3000), target_sizes)
+    loader = loader_of(rng.integers(40, 200, 3000), target_sizes, buckets=(256,))
     [bucket] = loader.planner.buckets
     assert loader.planner.packing_efficiency > 0.95
     assert bucket.targets == 112  # the longest target's size class, though a row has up to six examples
@@ -66,4 +66,4 @@ def test_rows_are_full_and_their_targets_are_not_sized_for_the_longest():
 def test_the_order_of_batches_is_the_one_that_stored_runs_resume_on():
     numbers = np.arange(200)
     loader = loader_of(numbers * 37 % 250 + 1, numbers * 11 % 40 + 1, seed=7)
-    assert digest([batch["labels"].tolist() for batch in epoch(loader, 1)]) == "PIN"
+    assert digest([batch["labels"].tolist() for batch in epoch(loader, 1)]) == "25ad307a745df61e6096f56132d29a93"

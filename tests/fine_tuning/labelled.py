@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import pairwise
 
 import mlm_tpu
 from tests.support import sentences, write_lines
@@ -10,7 +11,7 @@ ANIMALS = ("otter", "moth")
 PEOPLE = ("cartographer", "violinist", "librarian")
 # By the name of a data set: its task, the architecture that it is tried on, and its other settings.
 CASES = {
-    "pairs": ("classification", "bert", ["data.pair=second"]),
+    "pairs": ("classification", "bert", ["data.pair=second", "optimizer.lr=4e-3"]),
     "several labels": ("classification", "modernbert", []),
     "numbers": ("regression", "esm", []),
     "tags": ("tagging", "megatron-bert", []),
@@ -38,7 +39,7 @@ def _row(case, words, other_words):
 def rows(case, count, seed):
     rng = random.Random(seed)
     texts = [text.split()[: rng.randint(4, 6)] for text in sentences(count + 1, seed)]
-    return [_row(case, words, other_words) for words, other_words in zip(texts, texts[1:], strict=False)]
+    return [_row(case, words, other_words) for words, other_words in pairwise(texts)]
 
 
 def write_rows(path, rows):

@@ -1,9 +1,14 @@
 """From labelled files to splits and batches. Nothing is compiled."""
 
+import io
 import json
+import re
+import subprocess
 
+import datasets
 import numpy as np
 import pytest
+import yaml
 
 import mlm_tpu
 from mlm_tpu import UserError
@@ -13,8 +18,19 @@ from mlm_tpu.config.keys import as_yaml
 from mlm_tpu.readers.rows import Row
 from mlm_tpu.tasks.labels import Classes
 from tests.fine_tuning.labelled import write_rows
-from tests.support import plan_for, sentences, write_lines
+from tests.readers.hub_server import REPOSITORY, StandInHub
+from tests.support import ROOT, plan_for, sentences, write_lines
 
+GLUE_COLUMNS = {
+    "cola": ["sentence"],
+    "sst2": ["sentence"],
+    "mrpc": ["sentence1", "sentence2"],
+    "stsb": ["sentence1", "sentence2"],
+    "qqp": ["question1", "question2"],
+    "mnli": ["premise", "hypothesis"],
+    "qnli": ["question", "sentence"],
+    "rte": ["sentence1", "sentence2"],
+}
 GOOD = ["text,label", "one otter,1", "a comet,0", "the fox,1"]
 
 
@@ -159,3 +175,52 @@ def test_inspect_shows_rows_as_read_and_examples_as_encoded(load, command, tmp_p
     rows = [json.loads(line) for line in command("inspect", file, "--records").out.splitlines()]
     assert rows == [{"text": "a", "label": ["x", "y"]}, {"text": "the", "label": []}]
     assert "input:  [CLS] a [SEP]\ntarget: x | y\n" in command("inspect", file).out
+
+
+def test_a_target_text_that_looks_like_a_list_stays_whole(load, tokenizers, tmp_path):
+    tokenizers["t5"].save(tmp_path / "t5")
+    lines = ["text,label", """a,"['a', 'the']\""""]
+    config = load(
+        lines, "objective.name=text_to_text", "model.arch=t5", f"tokenizer.source={tmp_path}/t5", validation=lines
+    )
+    assert plan_for(config).dataset.splits["validation"].rows[0].label == "['a', 'the']"
+
+
+@pytest.mark.slow
+def test_the_glue_recipe_of_the_manual_reads_a_data_set_with_glues_layout(untrained, tmp_path, monkeypatch):
+    section = (ROOT / "docs" / "fine-tuning.md").read_text().split("## GLUE")[1].replace("nyu-mll/glue", REPOSITORY)
+    settings, script = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "glue.yaml").write_text(settings)
+    echo = """mlm-tpu() { printf '%s\\t' "$@"; echo; }\n"""
+    calls = subprocess.run(
+        ["bash", "-c", echo + script], capture_output=True, text=True, check=True
+    ).stdout.splitlines()
+    assert len(calls) == len(GLUE_COLUMNS)
+
+    with StandInHub().serving_libraries(monkeypatch, tmp_path) as hub:
+        hub.push(glue_files())
+        for call, task in zip(calls, GLUE_COLUMNS, strict=True):
+            _, file, *overrides = call.split("\t")[:-1]
+            small = [f"model.init_from={untrained('bert')}", "batch.max_length=64"]
+            plan = plan_for(mlm_tpu.load_config(file, [*overrides, *small]))
+            check_plan(plan)
+            assert plan.spec.head.labels == (("score",) if task == "stsb" else ("no", "yes"))
+            [row] = plan.dataset.splits["validation"].rows
+            assert [row.text, row.pair][: len(GLUE_COLUMNS[task])] == GLUE_COLUMNS[task]
+
+
+def glue_files():
+    """Each text is the name of its column."""
+    files = {}
+    configs = []
+    for task, columns in GLUE_COLUMNS.items():
+        splits = {"train": 2, "validation_matched" if task == "mnli" else "validation": 1}
+        configs.append({"config_name": task, "data_files": [{"split": s, "path": f"{task}/{s}-*"} for s in splits]})
+        for split, rows in splits.items():
+            table = datasets.Dataset.from_dict({name: [name] * rows for name in columns} | {"label": [0, 1][:rows]})
+            label_type = datasets.Value("float32") if task == "stsb" else datasets.ClassLabel(names=["yes", "no"])
+            content = io.BytesIO()
+            table.cast_column("label", label_type).to_parquet(content)
+            files[f"{task}/{split}-00000-of-00001.parquet"] = content.getvalue()
+    return files | {"README.md": f"---\n{yaml.safe_dump({'configs': configs})}---\n".encode()}

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import jax
 import numpy as np
@@ -32,6 +31,11 @@ each_case = pytest.mark.parametrize("case", labelled.CASES)
 
 def summary(folder):
     return json.loads((folder / "summary.json").read_text())
+
+
+def assert_same_scores(found, expected):
+    assert found.pop("split") == expected.pop("split")
+    assert found == pytest.approx(expected, rel=1e-4)
 
 
 def sequence_logits(export, rows):
@@ -151,20 +155,21 @@ def test_a_killed_run_resumes_bit_for_bit(model_and_data, fine_tuned, tmp_path):
     assert metrics(tmp_path, "validation") == metrics(undisturbed, "validation")
 
 
-@pytest.mark.parametrize("case", ["several labels", "texts"])
-def test_two_hosts_with_sharded_weights_score_as_one_does(model_and_data, fine_tuned, case, tmp_path):
-    shutil.copytree(fine_tuned(case), tmp_path, dirs_exist_ok=True)
-    [printed, _] = run(
-        [*labelled.arguments(*model_and_data(case), tmp_path), "mesh.fsdp=2", "--json"], hosts=2, command="evaluate"
-    )
+def test_two_hosts_with_sharded_weights_train_and_score_as_one_does(model_and_data, fine_tuned, command, tmp_path):
+    overrides = "train.steps=30", "optimizer.decay_steps=120"
+    arguments = labelled.arguments(*model_and_data("several labels"), tmp_path, *overrides)
+    run([*arguments, "mesh.fsdp=2"], hosts=2)
+    assert losses(tmp_path)[:8] == pytest.approx(losses(fine_tuned("several labels"))[:8], abs=1e-4)
+    alone = json.loads(command("evaluate", *arguments, "--json").out)
+    assert alone["f1"] > 0
+    assert_same_scores(alone, metrics(tmp_path, "validation")[-1])
+
+
+def test_two_hosts_with_sharded_weights_generate_as_one_does(model_and_data, fine_tuned):
+    arguments = labelled.arguments(*model_and_data("texts"), fine_tuned("texts"))
+    printed, _ = run([*arguments, "mesh.fsdp=2", "--json"], hosts=2, command="evaluate")
     scores = json.loads(next(line for line in printed.splitlines() if line.startswith("{")))
-    assert scores == pytest.approx(metrics(tmp_path, "validation")[-1], rel=1e-4)
-
-
-def test_two_hosts_take_the_steps_of_one(model_and_data, fine_tuned, tmp_path):
-    overrides = "mesh.fsdp=2", "train.steps=8", "optimizer.decay_steps=120"
-    run(labelled.arguments(*model_and_data("several labels"), tmp_path, *overrides), hosts=2)
-    assert losses(tmp_path) == pytest.approx(losses(fine_tuned("several labels"))[:8], abs=1e-4)
+    assert_same_scores(scores, metrics(fine_tuned("texts"), "validation")[-1])
 
 
 def test_the_best_metric_chooses_the_export_and_stops_early_and_a_frozen_backbone_stays(
@@ -183,6 +188,7 @@ def test_the_best_metric_chooses_the_export_and_stops_early_and_a_frozen_backbon
     assert result["exported_step"] == max(pearson, key=pearson.get) == result["steps"] - 6
     assert result["validation_pearson"] == max(pearson.values())
     assert "Newly initialised" not in printed
+    assert json.loads(command("evaluate", *labelled.arguments(*given), "--json").out)["step"] == result["exported_step"]
     before, after = (load_file(folder / "hf" / "model.safetensors") for folder in (start, tmp_path))
     changed = {name for name in before if not np.array_equal(before[name], after[name])}
     assert changed == {name for name in before if name.startswith("classifier.")}

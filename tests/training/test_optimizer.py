@@ -1,14 +1,17 @@
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import optax
 import pytest
 import torch
 
+from mlm_tpu import load_config
 from mlm_tpu.config.schema import ModelConfig, OptimizerConfig
 from mlm_tpu.models.network import Network
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.training.lr_schedules import learning_rate_schedule
-from mlm_tpu.training.optimizer import Optimizer
+from mlm_tpu.training.optimizer import Optimizer, make_optimizer
 
 NAMES = ["adamw", "lamb", "adafactor", "muon"]
 RNG = np.random.default_rng(0)
@@ -20,6 +23,21 @@ def after_steps(weights, gradients, **settings):
     for step in gradients:
         weights, opt_state = update(weights, opt_state, step, 0.01)
     return weights
+
+
+def test_the_backbone_takes_the_steps_of_its_own_learning_rate():
+    settings = [
+        "data.train=a",
+        "optimizer={lr: 0.01, backbone_lr: 0.002, clip_norm: 0, decay_steps: 1, warmup_steps: 0}",
+    ]
+    optimizer = make_optimizer(load_config("finetune", settings), SimpleNamespace(backbone_names={"up.kernel"}))
+    weights = {name: RNG.normal(size=(3, 2)).astype(np.float32) for name in ("up.kernel", "classifier.kernel")}
+    gradients = jax.tree.map(np.cos, weights)
+    after, _ = optimizer.update(weights, optimizer.init(weights), gradients, 0.01)
+    for name, learning_rate in {"up.kernel": 0.002, "classifier.kernel": 0.01}.items():
+        adamw = optax.adamw(learning_rate, weight_decay=0.01)
+        step, _ = adamw.update(gradients[name], adamw.init(weights[name]), weights[name])
+        np.testing.assert_allclose(after[name], weights[name] + step, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", NAMES)

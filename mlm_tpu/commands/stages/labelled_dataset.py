@@ -13,7 +13,7 @@ from mlm_tpu.models.spec import HeadSpec
 from mlm_tpu.readers.rows import Row
 from mlm_tpu.tasks.classification import Classification, MultiLabelClassification, Regression
 from mlm_tpu.tasks.labelled import LabelledExamples, LabelledTask
-from mlm_tpu.tasks.labels import Classes, clean_row, require_one_label
+from mlm_tpu.tasks.labels import Classes, require_one_label
 from mlm_tpu.tasks.tagging import Tagging
 from mlm_tpu.tasks.text_to_text import TextToText
 
@@ -48,7 +48,7 @@ class LabelledDataset:
 def prepare_labelled_dataset(inputs: RunInputs) -> LabelledDataset:
     config = inputs.config
     task_name = cast(FineTuningTask, config.objective.name)
-    rows = read_labelled_rows(inputs.sources.corpora, partial(clean_row, task=task_name, tokenizer=inputs.tokenizer))
+    rows = read_labelled_rows(inputs.sources.corpora, task_name, inputs.tokenizer)
     head, task = _make_head_and_task(inputs, task_name, rows)  # before the holdout, which may take all of a rare class
     hold_out(rows, config.data)
 

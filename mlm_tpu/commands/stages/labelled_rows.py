@@ -5,28 +5,31 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from mlm_tpu import console
+from mlm_tpu.architectures import FineTuningTask
 from mlm_tpu.config.sources import SPLITS, DataConfig
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.corpus import Corpus, content_hash
 from mlm_tpu.readers.rows import Row, as_text, read_rows
 from mlm_tpu.store.indexing.splits import holdout_size
-from mlm_tpu.tasks.labels import BadRow
+from mlm_tpu.tasks.labels import BadRow, clean_row
+from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 
 @dataclass
 class LabelledRows:
     splits: dict[str, list[Row]]  # "train", and the others that have a row
-    # Rows that are "skipped", "duplicates", "held_out", "withheld" as copies of those, or "replaced" by other files
+    # Rows that are "skipped" as bad, "dropped" by data.transform, "duplicates", "held_out", "withheld" as copies of
+    # those, or "replaced" by their split's own files
     counts: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)  # what the readers detected
 
 
-def read_labelled_rows(corpora: dict[str, list[Corpus]], clean: Callable[[Row], Row]) -> LabelledRows:
+def read_labelled_rows(corpora: dict[str, list[Corpus]], task: FineTuningTask, tokenizer: Tokenizer) -> LabelledRows:
     """A split's own files take the place of the rows that data.split_column gives it."""
     result = LabelledRows({})
     for name in SPLITS:
-        rows = [row for corpus in corpora.get(name, ()) for row in _read_corpus(corpus, clean, result)]
+        rows = [row for corpus in corpora.get(name, ()) for row in _read_corpus(corpus, task, tokenizer, result)]
         if name == "train":
             result.splits = {split: [row for row in rows if (row.split or name) == split] for split in SPLITS}
         elif name in corpora:
@@ -44,7 +47,10 @@ def hold_out(rows: LabelledRows, settings: DataConfig) -> None:
     Hashes choose it, as in pretraining: rows with the same text, or of the same group, stay on one side.
     """
     train = rows.splits["train"]
-    distinct = list({repr((row.text, row.pair, row.label)): row for row in reversed(train)}.values())[::-1]
+    first_copies: dict[str, Row] = {}
+    for row in train:
+        first_copies.setdefault(repr((row.text, row.pair, row.label)), row)
+    distinct = list(first_copies.values())
     rows.counts["duplicates"] = len(train) - len(distinct)
     if settings.deduplicate:
         train = rows.splits["train"] = distinct
@@ -76,8 +82,8 @@ def require_each(rows: Iterable[Row], check: Callable[[Row], None], remedy: str)
             raise UserError(f"{row.where}: {problem}.\n{remedy}") from None
 
 
-def _read_corpus(corpus: Corpus, clean: Callable[[Row], Row], result: LabelledRows) -> list[Row]:
-    context = ReadContext(corpus.options)
+def _read_corpus(corpus: Corpus, task: FineTuningTask, tokenizer: Tokenizer, result: LabelledRows) -> list[Row]:
+    context = ReadContext(corpus.options, labels_are_text=task == "text_to_text")
     rows = []
     with console.progress_bar(f"Reading {corpus.key}", sum(corpus.sizes)) as bar:
         for row in read_rows(corpus, context, bar):
@@ -86,11 +92,11 @@ def _read_corpus(corpus: Corpus, clean: Callable[[Row], Row], result: LabelledRo
             if corpus.options.holdout_by == "file":
                 row = row._replace(group=str(corpus.files.index(row.file)))
             try:
-                rows.append(clean(row))
+                rows.append(clean_row(row, task, tokenizer))
             except BadRow as problem:
                 context.report_bad_record(row.place, str(problem))
     if not rows:
         raise corpus.empty_error(context.counts["skipped"])
-    result.counts["skipped"] += context.counts["skipped"]
+    result.counts.update({name: context.counts[name] for name in ("skipped", "dropped")})
     result.notes += [note for note in context.notes if note not in result.notes]
     return rows

@@ -1,7 +1,7 @@
 """The stage that scores weights on a split: its loss, its task's metrics, and a few predictions to read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,16 +31,7 @@ class Scored(NamedTuple):
     samples: list[str]
 
 
-@dataclass
-class Scorer:
-    """It remembers its latest result, since a run's last step is scored for the log and again for the summary."""
-
-    _score: Callable[[Weights], Scored]
-    latest: Scored | None = None
-
-    def __call__(self, weights: Weights) -> Scored:
-        self.latest = self._score(weights)
-        return self.latest
+Scorer = Callable[[Weights], Scored]
 
 
 def metrics_of(objective: Objective, split: Split | LabelledSplit) -> tuple[Metric, ...]:
@@ -59,11 +50,11 @@ def choose_best_metric(metrics: tuple[Metric, ...], name: str | None) -> Metric:
 def compile_scorer(trainer: Trainer, split: Split | LabelledSplit, loader: Loader, tokenizer: Tokenizer) -> Scorer:
     evaluator = compile_evaluator(trainer, split.name, loader, split.source_names)
     if isinstance(split, Split):
-        return Scorer(lambda weights: _score_denoising(evaluator, loader, tokenizer, weights))
+        return partial(_score_denoising, evaluator, loader, tokenizer)
     if split.head.task != "text_to_text":
-        return Scorer(lambda weights: _score_predictions(evaluator, loader, split, tokenizer, weights))
+        return partial(_score_predictions, evaluator, loader, split, tokenizer)
     generator = Generator(trainer.network.spec, trainer.placement)
-    return Scorer(lambda weights: _score_generated(evaluator, generator, split, tokenizer, weights))
+    return partial(_score_generated, evaluator, generator, split, tokenizer)
 
 
 def _score_denoising(evaluator: Evaluator, loader: Loader, tokenizer: Tokenizer, weights: Weights) -> Scored:
