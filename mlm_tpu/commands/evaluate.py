@@ -9,7 +9,7 @@ from mlm_tpu import console
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.commands.stages import hosts
 from mlm_tpu.commands.stages.dataset import MissingSplit, Split
-from mlm_tpu.commands.stages.evaluations import EvaluationRunner, load_evaluations_together
+from mlm_tpu.commands.stages.evaluations import EvaluationRunner, EvaluationScores, load_evaluations_together
 from mlm_tpu.commands.stages.inputs import RunInputs, read_inputs
 from mlm_tpu.commands.stages.labelled_dataset import LabelledSplit
 from mlm_tpu.commands.stages.loaders import load_split
@@ -21,9 +21,11 @@ from mlm_tpu.commands.stages.weights import load_initial_weights
 from mlm_tpu.config.schema import Config, TrainConfig
 from mlm_tpu.config.validation import require_training_data
 from mlm_tpu.distributed import cluster, devices, faults, memory
-from mlm_tpu.distributed.sharding import shard_weights
+from mlm_tpu.distributed.mesh import Placement, create_mesh
+from mlm_tpu.distributed.sharding import require_divisible, shard_weights
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.heads.objectives import objective_for
+from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import model_changes
 from mlm_tpu.training.checkpoints import Checkpoints
@@ -46,15 +48,15 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
     inputs = read_inputs(config, folder.read_manifest() if step else None)
     config = inputs.config
     _require_same_model(inputs)
+    devices.enable_compilation_cache(inputs.sources.cache.programs)
     spec = model_spec(inputs)
     split, loader = _load_split_if_any(inputs, split_name)
+    if not split and not step:
+        return {"step": step, "evaluations": _evaluate_as_loaded(inputs, spec)}
     if isinstance(split, LabelledSplit):
         spec = with_head(spec, split.head)
-    elif split is None and inputs.pretrained and not step:  # It keeps the head that it has, or none.
-        spec = replace(spec, head=inputs.pretrained.spec.head)
     evaluations = load_evaluations_together(config.evaluations, spec, inputs.tokenizer)
 
-    devices.enable_compilation_cache(inputs.sources.cache.programs)
     trainer = build_trainer(spec, objective_for(spec), config, jax.devices(), memory.cluster_limit())
     if step:
         weights = checkpoints.weights(step, trainer.state_shapes.weights)
@@ -81,6 +83,18 @@ def _step_to_score(checkpoints: Checkpoints, settings: TrainConfig) -> int:
     """The latest, or under train.best_metric the best, as it is exported. 0 without a checkpoint."""
     latest = max(checkpoints.steps(), default=0)
     return checkpoints.progress(latest).step_to_export(settings) if latest and settings.best_metric else latest
+
+
+def _evaluate_as_loaded(inputs: RunInputs, spec: ModelSpec) -> EvaluationScores:
+    """`model.init_from` under the head that it has, or under none."""
+    assert inputs.pretrained, "there is no checkpoint"
+    settings = inputs.config
+    spec = replace(spec, head=inputs.pretrained.spec.head)
+    evaluations = load_evaluations_together(settings.evaluations, spec, inputs.tokenizer)
+    require_divisible(spec, settings.mesh)
+    placement = Placement(create_mesh(jax.devices(), settings.mesh))
+    weights = shard_weights(placement.mesh, load_initial_weights(inputs, spec))
+    return EvaluationRunner(evaluations, spec, placement, inputs.tokenizer).scores(0, weights)
 
 
 def _load_split_if_any(inputs: RunInputs, name: str) -> tuple[Split | LabelledSplit, Loader] | tuple[None, None]:

@@ -111,6 +111,11 @@ def test_evaluate_gives_pytorchs_scores_without_training_data(model, entries, co
         assert "data.train is not set" in command(other, *arguments, status=2).err
     assert not (tmp_path / "run").exists()
 
+    pytorch.load(folder).base_model.save_pretrained(folder)  # a backbone without a head
+    assert "masked LM's head" in command("evaluate", *arguments, status=2).err
+    bare = json.loads(command("evaluate", config, override(entries["sts"]), "--json").out)
+    assert bare["evaluations"] == {"sts": printed["evaluations"]["sts"]}
+
 
 def test_a_constant_prediction_has_no_score_and_an_overlong_text_has_one(model, entries, tmp_path):
     spec, weights, tokenizer = model
