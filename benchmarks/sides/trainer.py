@@ -59,6 +59,7 @@ def fine_tune(recipe: Recipe, folder: str) -> None:
         warmup_steps=recipe.warmup_share,
         weight_decay=recipe.weight_decay,
         seed=recipe.seed,
+        train_sampling_strategy="group_by_length",  # Without it, most of its time would go to padding.
         save_strategy="no",
         disable_tqdm=True,
     )

@@ -52,10 +52,6 @@ def read_metrics(path: Location) -> list[MetricsLine]:
     return lines
 
 
-def loss_at(lines: list[MetricsLine], step: int, split: str) -> float | None:
-    return next((line["loss"] for line in lines if (line["step"], line["split"]) == (step, split)), None)
-
-
 class JsonlTracker:
     """Opened at the step that a run resumes from. The lines of later steps go, since those steps will run again.
 
