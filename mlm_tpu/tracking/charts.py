@@ -62,7 +62,7 @@ def draw_charts(lines: list[MetricsLine], overview: dict[str, Any] | None) -> st
 
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(10, _ROW_INCHES * len(layout)), layout="constrained")
-        axes = figure.subplot_mosaic(layout, gridspec_kw={"wspace": 0.05, "hspace": 0.05})
+        axes: dict[str, Axes] = figure.subplot_mosaic(layout, gridspec_kw={"wspace": 0.05, "hspace": 0.05})
         _draw_losses(axes["loss"], lines, overview["unigram_entropy"] if overview else None)
         if overview:
             _draw_lengths(axes["lengths"], overview)
