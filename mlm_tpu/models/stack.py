@@ -1,6 +1,6 @@
 """A stack of blocks under `scan`, so that compile time does not grow with depth, with rematerialisation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.kernels import splash
 from mlm_tpu.models.layers import LayerFactory
 from mlm_tpu.models.spec import ModelSpec
+
+_Blocks = Iterable[nnx.Module]
 
 # What a block saves for the backward pass, besides its input. The rest is recomputed.
 _REMAT_POLICIES = {
@@ -97,7 +99,7 @@ class Stack(nnx.Module):
         def run_block(block: Any, x: jax.Array, layer: int | jax.Array) -> jax.Array:
             return compute.shard_activations(block(x, inputs, layer_dropout(layer)))
 
-        def run_blocks(blocks: nnx.List, x: jax.Array, first_layer: int | jax.Array, *, in_scan: bool) -> jax.Array:
+        def run_blocks(blocks: _Blocks, x: jax.Array, first_layer: int | jax.Array, *, in_scan: bool) -> jax.Array:
             run = run_block
             if compute.remat != "none":
                 run = jax.checkpoint(run_block, policy=_REMAT_POLICIES[compute.remat], prevent_cse=not in_scan)
@@ -119,7 +121,7 @@ class Stack(nnx.Module):
                     x = run_blocks(blocks, x, first_layer, in_scan=False)
         return run_blocks(suffix, x, layout.suffix_start, in_scan=False)
 
-    def _first_layers(self, depth: int | None) -> tuple[StackLayout, nnx.List, nnx.List | None, nnx.List]:
+    def _first_layers(self, depth: int | None) -> tuple[StackLayout, _Blocks, nnx.List | None, _Blocks]:
         """The layout, prefix, group and suffix of a stack that ends after `depth` layers."""
         if depth is None or depth == self.layout.layers:
             return self.layout, self.prefix, self.group, self.suffix

@@ -55,7 +55,7 @@ class _Curve(NamedTuple):
 
 def draw_charts(lines: list[MetricsLine], overview: dict[str, Any] | None) -> str:
     score_charts = _score_charts(lines)
-    layout = [["loss", "lengths" if overview else "."], ["lr", "speed"]]
+    layout: list[Any] = [["loss", "lengths" if overview else "."], ["lr", "speed"]]
     if score_charts:
         titles = list(score_charts)
         layout.insert(1, [titles[0], titles[-1]])  # A single chart spans the row.
