@@ -10,7 +10,14 @@ SMALL = """
 STEPS, FINE_TUNING_STEPS, START_FROM = 4, 2, None
 MORE = ["model.layers=1", "model.width=16", "model.heads=2", "model.ffn=16", "batch.max_length=64", "batch.tokens=512"]
 """
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None"  # Importing it then fails, as if it were not installed.
+# As if it were not installed. Transformers would import it otherwise.
+WITHOUT_TORCH = """
+from importlib.machinery import PathFinder
+
+find_spec = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest, **named: None if name == "torch" else find_spec(name, *rest, **named)
+"""
+STILL_WITHOUT_TORCH = "assert 'torch' not in sys.modules"
 
 
 @pytest.mark.slow
@@ -23,6 +30,7 @@ def test_a_notebook_runs_without_pytorch_and_shows_progress_bars(file, tmp_path)
     notebook = nbformat.read(file, 4)
     next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())).source += SMALL
     notebook.cells.insert(0, nbformat.v4.new_code_cell(WITHOUT_TORCH))
+    notebook.cells.append(nbformat.v4.new_code_cell(STILL_WITHOUT_TORCH))
     client, shown = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}), []
     process = client.process_message
     client.process_message = lambda message, *rest: shown.append(str(message["content"])) or process(message, *rest)
@@ -32,4 +40,4 @@ def test_a_notebook_runs_without_pytorch_and_shows_progress_bars(file, tmp_path)
     else:
         assert any("<progress value=" in message and "Training" in message for message in shown)
     if file.stem == "t5":
-        assert str(notebook.cells[-1].outputs).count("'prediction'") == 3
+        assert str(notebook.cells[-2].outputs).count("'prediction'") == 3
