@@ -88,12 +88,8 @@ def train_loop(
                     scores = validation.score(step, state.weights)
                 progress = _rank_step(progress, scores, validation.best_metric, settings.keep_best)
                 tracker.log(step, "validation", scores)
-            if on_evaluation and is_evaluated:
-                progress = _check_health(state, progress, checkpoints)  # The queued steps must end before the pause.
-                with speedometer.paused():
-                    on_evaluation(step, state.weights)
 
-            # Save, and perhaps stop.
+            # Save.
             is_preempted = stop_request.is_due(step)
             should_stop = is_last_step or is_preempted or progress.should_stop_early(settings.early_stopping_patience)
             must_save = should_stop or step in progress.best_steps
@@ -104,6 +100,12 @@ def train_loop(
                     tracker.flush()
                     checkpoints.save(state, progress)
                     save_timer.reset()
+
+            # Downstream scores may take minutes, for which neither a save nor a preemption can wait.
+            if on_evaluation and is_evaluated and not is_preempted:
+                progress = _check_health(state, progress, checkpoints)  # The queued steps must end before the pause.
+                with speedometer.paused():
+                    on_evaluation(step, state.weights)
             if should_stop:
                 break
 
