@@ -19,10 +19,14 @@ _MAX_PACKED_BUCKETS = 4
 _MAX_UNPACKED_BUCKETS = 6
 _WORTH_A_PROGRAM = 0.05  # A bucket must hold this share of the tokens, or save this share of the steps.
 _EXTRA_STEPS_FOR_FEWER_TARGETS = 0.005  # how much longer an epoch may get so that rows have fewer target positions
+_TARGET_SCALES = (0.5, 0.7, 0.85, 1, 1.2, 1.5, 2)
 
 
-def choose_buckets(histogram: list[int], sizes: SizeTable, batch: BatchConfig) -> list[Bucket]:
-    """`histogram[n]` counts a window's examples of length n."""
+def choose_buckets(histogram: list[int], sizes: SizeTable, batch: BatchConfig, target_cost: float = 0) -> list[Bucket]:
+    """`histogram[n]` counts a window's examples of length n.
+
+    `target_cost` is the work for a target position, against 1 for an input. With 0, rows are kept full of inputs.
+    """
     search = _BucketSearch(histogram, sizes, batch)
     if batch.packing == "concat":
         lengths = [batch.max_length]
@@ -32,6 +36,8 @@ def choose_buckets(histogram: list[int], sizes: SizeTable, batch: BatchConfig) -
         lengths = search.packed_lengths()
     else:
         lengths = search.unpacked_lengths()
+    if target_cost and batch.packing == "segments":
+        return search.with_cheapest_targets(lengths, target_cost)
     return search.with_fewest_targets(lengths)
 
 
@@ -102,12 +108,34 @@ class _BucketSearch:
         for index in reversed(range(len(buckets))):
             min_targets = int(self._targets[self._inputs <= lengths[index]].max(initial=1))
             choices = range(_round_up(min_targets, _TARGETS_MULTIPLE), buckets[index].targets + 1, _TARGETS_MULTIPLE)
-            candidates = [
-                [*buckets[:index], replace(buckets[index], targets=targets), *buckets[index + 1 :]]
-                for targets in choices
-            ]
+            candidates = [_with_targets(buckets, index, targets) for targets in choices]
             buckets = candidates[bisect_left(candidates, True, hi=len(candidates) - 1, key=packs_tightly)]
         return buckets
+
+    def with_cheapest_targets(self, lengths: Sequence[int], target_cost: float) -> list[Bucket]:
+        """Each bucket gets the target positions with which an epoch takes the least work."""
+
+        def work(candidate: list[Bucket]) -> float:
+            batches = count_batches(pack(self._histogram, self._sizes, candidate, share_rows=True), candidate)
+            per_batch = [bucket.rows * (bucket.length + target_cost * bucket.targets) for bucket in candidate]
+            return float(np.dot(batches, per_batch))
+
+        choices = [self._target_choices(length) for length in lengths]
+        buckets = [
+            Bucket(length, targets[len(targets) // 2], self._batch.tokens // length)
+            for length, targets in zip(lengths, choices, strict=True)
+        ]
+        for index in reversed(range(len(buckets))):
+            buckets = min((_with_targets(buckets, index, targets) for targets in choices[index]), key=work)
+        return buckets
+
+    def _target_choices(self, length: int) -> list[int]:
+        """Around the targets that a full row has on average, and never too few for an example."""
+        fits = self._inputs <= length
+        counts = self._counts[fits]
+        average = length * (counts @ self._targets[fits]) / max(counts @ self._inputs[fits], 1)
+        least = self._targets[fits].max(initial=1)
+        return sorted({_round_up(int(max(average * scale, least)), _TARGETS_MULTIPLE) for scale in _TARGET_SCALES})
 
     def _with_spare_targets(self, lengths: Sequence[int]) -> list[Bucket]:
         """Buckets with so many target positions that only the inputs limit a row."""
@@ -124,6 +152,10 @@ class _BucketSearch:
     def _steps(self, buckets: Sequence[Bucket]) -> int:
         packed = pack(self._histogram, self._sizes, buckets, share_rows=self._batch.packing == "segments")
         return sum(count_batches(packed, buckets))
+
+
+def _with_targets(buckets: list[Bucket], index: int, targets: int) -> list[Bucket]:
+    return [*buckets[:index], replace(buckets[index], targets=targets), *buckets[index + 1 :]]
 
 
 def _round_up(value: _Count, multiple: int) -> _Count:

@@ -19,14 +19,15 @@ from mlm_tpu.batching.sampler import Sample
 from mlm_tpu.config.schema import BatchConfig
 from mlm_tpu.store.arrays import Ints
 from mlm_tpu.tasks.hashing import Keys
-from mlm_tpu.tasks.task import EncodedExamples, Task, Tokens
+from mlm_tpu.tasks.labelled import LabelledTask
+from mlm_tpu.tasks.task import EncodedExamples, Tokens
 
 _TARGET_SIZE_BITS = 3  # Target sizes are rounded up to so many significant bits, which keeps the classes few.
 
 
 def build_labelled_loader(
     examples: EncodedExamples,
-    task: Task,
+    task: LabelledTask,
     settings: BatchConfig,
     *,
     seed: int,
@@ -36,7 +37,7 @@ def build_labelled_loader(
     """`buckets` are those of a run that has begun. Without them, they are chosen for these examples."""
     sizes, size_classes = _size_classes(examples)
     sampler = _InMemorySampler(_InMemoryReader(examples, size_classes), seed)
-    buckets = buckets or choose_buckets(sampler.typical_histogram(), sizes, settings)
+    buckets = buckets or choose_buckets(sampler.typical_histogram(), sizes, settings, task.target_cost)
     planner = BatchPlanner(sampler, sizes, buckets, seed, share_rows=settings.packing == "segments")
     return Loader(task, planner, lambda planned: examples.select(planned.examples.indices, task.arrays), collate)
 

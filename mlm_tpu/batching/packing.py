@@ -15,6 +15,9 @@ import numpy as np
 from mlm_tpu.errors import UserError
 from mlm_tpu.tasks.task import DenoisingTask
 
+# How many size classes with too many targets are tried for one row. Without a limit, packing would be quadratic.
+_MAX_MISSES = 128
+
 
 @dataclass(frozen=True)
 class Bucket:
@@ -114,13 +117,17 @@ def _fill_row(lengths_left: list[int], remaining: list[int], sizes: SizeTable, b
     free_inputs = bucket.length
     free_targets = bucket.targets
     index = len(lengths_left)
-    while True:
+    misses = 0
+    while misses < _MAX_MISSES:
         index = bisect_right(lengths_left, sizes.longest_within(free_inputs, free_targets), hi=index) - 1
         if index < 0:
-            return row
+            break
         length = lengths_left[index]
         count = min(remaining[length], free_inputs // sizes.inputs[length], free_targets // sizes.targets[length])
-        if count:
-            row[length] = count
+        if not count:
+            misses += 1
+            continue
+        row[length] = count
         free_inputs -= count * sizes.inputs[length]
         free_targets -= count * sizes.targets[length]
+    return row

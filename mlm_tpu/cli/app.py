@@ -107,7 +107,7 @@ def evaluate(
     split: Literal["validation", "test"] = "validation",
     as_json: AsJson = False,
 ) -> None:
-    """Score the run's latest checkpoint, or model.init_from, on a split and on the config's evaluations."""
+    """Score the run's latest checkpoint (under train.best_metric, its best) or model.init_from, with evaluations."""
     loaded = load_config(config, overrides or ())
     from mlm_tpu.commands.evaluate import evaluate
     from mlm_tpu.tracking.printing import format_scores

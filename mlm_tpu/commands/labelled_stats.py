@@ -43,8 +43,9 @@ def labelled_data_warnings(plan: RunPlan, dataset: LabelledDataset) -> Iterator[
         yield f"{counts['skipped']:,} bad row(s) were skipped. data.on_error=stop shows the first."
     if counts["replaced"]:
         yield f"{counts['replaced']:,} rows of data.train are left out: their split has files of its own."
-    if dataset.leaked:
-        yield f"{dataset.leaked:,} of {dataset.splits['validation'].row_count:,} validation texts are trained on too."
+    for name, leaked in dataset.leaked.items():
+        if leaked:
+            yield f"{leaked:,} of {dataset.splits[name].row_count:,} {name} texts are trained on too."
     if "validation" not in dataset.splits and plan.config.data.holdout:
         yield "No row can be held out, so the run has no validation. Set data.validation, or change data.holdout_by."
 
@@ -59,6 +60,11 @@ def labelled_data_warnings(plan: RunPlan, dataset: LabelledDataset) -> Iterator[
     for key, count in truncated.items():
         if count > _MAX_TRUNCATED_SHARE * train.row_count:
             yield f"{count / train.row_count:.0%} of the training rows are truncated at {key}. Raise it, if it can be."
+    if train.head.task == "tagging" and all(map(str.isdecimal, train.head.labels)):
+        yield (
+            "The tags are numbers, so F1 takes each run of one number for an entity, 0 too. "
+            "Name them in objective.labels, such as [O, B-PER, I-PER]."
+        )
     if train.head.task == "classification" and _MIN_ROWS_PER_CLASS * len(train.head.labels) > train.row_count:
         yield "Most classes have only one training row. Check data.label; for numbers, set objective.name=regression."
 

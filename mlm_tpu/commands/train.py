@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from mlm_tpu import console, storage
+from mlm_tpu.cache import digest
 from mlm_tpu.commands.data_stats import describe_data, warn_about_data
 from mlm_tpu.commands.export import export_step
 from mlm_tpu.commands.plan_stats import plan_stats
@@ -22,6 +23,7 @@ from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices, faults, memory, preemption
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.heads.objectives import objective_for
+from mlm_tpu.models.network import Weights
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import check_resume
 from mlm_tpu.runs.side_files import read_summary
@@ -32,6 +34,7 @@ from mlm_tpu.tracking.printing import PrintingTracker
 from mlm_tpu.tracking.tensorboard import TensorBoardTracker
 from mlm_tpu.tracking.tracker import CompositeTracker, Tracker
 from mlm_tpu.tracking.uploads import best_effort
+from mlm_tpu.training.checkpoint_format import host_checksums
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.compiling import record_compilations
 from mlm_tpu.training.compute_choices import describe_attention
@@ -120,8 +123,7 @@ def _train(plan: RunPlan, trainer: Trainer, evaluations: EvaluationRunner | None
             state, progress = checkpoints.resume(trainer.state_shapes)
         plan.loader.planner.resume_from(progress.cursor)  # That of an earlier checkpoint, if the latest is damaged.
     else:
-        loaded_weights = load_initial_weights(plan.inputs, plan.spec) if config.model.init_from else None
-        state = create_state(trainer, loaded_weights)
+        state = create_state(trainer, _load_weights_together(plan) if config.model.init_from else None)
     cluster.on_leader(lambda: write_manifest_and_tokenizer(plan))
     cluster.on_leader(lambda: write_overview(folder, plan.loader, stats, description, entropy))
 
@@ -157,6 +159,15 @@ def _train(plan: RunPlan, trainer: Trainer, evaluations: EvaluationRunner | None
     cluster.on_leader(lambda: _try_to_write_report(folder))
     console.say(f"The model is in {folder.hf}, and the curves in {folder.report}")
     return summary
+
+
+def _load_weights_together(plan: RunPlan) -> Weights:
+    """Hosts could find different steps of a run that is still training."""
+    weights = load_initial_weights(plan.inputs, plan.spec)
+    if jax.process_count() > 1:
+        key = "the weights of model.init_from (name a step of a run, as RUN@STEP)"
+        hosts.require_alike(cluster.gather(lambda: {key: digest(host_checksums({"weights": weights}))}))
+    return weights
 
 
 def _try_to_write_report(folder: RunFolder) -> None:

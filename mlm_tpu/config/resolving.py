@@ -5,6 +5,7 @@ from typing import Any
 from mlm_tpu.architectures import ARCHITECTURES, Arch, TaskName, Traits
 from mlm_tpu.config.keys import ineffective_keys
 from mlm_tpu.config.schema import Config, ModelConfig, OptimizerConfig
+from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.errors import UserError
 
 DEFAULT_EPOCHS = 3
@@ -34,9 +35,12 @@ def resolve(config: Config, loaded_model: dict[str, Any] | None) -> Config:
         values["train.epochs"] = DEFAULT_EPOCHS
 
     resolved = config.replace(values)
+    set_by_sources = _labelled_keys_of_sources(config)
     for ineffective in ineffective_keys(resolved):
         if ineffective.key in given:
             raise UserError(str(ineffective))
+        if ineffective.key in set_by_sources:
+            raise UserError(f"In a source, {str(ineffective).removeprefix('data.')}")
     return resolved
 
 
@@ -99,10 +103,19 @@ def _require_fit_for_fine_tuning(config: Config) -> None:
             f"objective.name={config.objective.name} fine-tunes a model, but none is named.\n"
             "Set model.init_from, or tokenizer.source to train from random weights."
         )
+    if config.optimizer.backbone_lr and not config.optimizer.lr:
+        raise UserError("optimizer.backbone_lr follows the schedule of optimizer.lr, which is 0.\nRaise that.")
     if config.batch.packing == "concat":
         raise UserError("batch.packing=concat would cut labelled examples apart.\nUse segments or none.")
     if any(source.weight for source in config.data.sources("train")):
         raise UserError("A source of data.train has a weight, but labelled sources are read as one.\nRemove it.")
+
+
+def _labelled_keys_of_sources(config: Config) -> set[str]:
+    """The keys for labelled data that some source sets for itself, by their names in the `data` section."""
+    sources = [source for split in SPLITS for source in config.data.sources(split)]
+    names = ("pair", "label", "label_separator", "split_column")
+    return {f"data.{name}" for name in names if any(getattr(source, name) is not None for source in sources)}
 
 
 def _new_model_values(config: Config, traits: Traits) -> dict[str, Any]:

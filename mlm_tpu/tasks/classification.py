@@ -19,6 +19,7 @@ MULTI_LABEL_THRESHOLD = 0.5
 
 class Classification:
     metrics = metrics.CLASS_METRICS
+    target_cost = 0
 
     def __init__(self, tokenizer: Tokenizer, classes: Classes, max_length: int) -> None:
         self._tokenizer = tokenizer
@@ -41,6 +42,7 @@ class Classification:
 
 class MultiLabelClassification:
     metrics = metrics.MULTI_LABEL_METRICS
+    target_cost = 0
 
     def __init__(self, tokenizer: Tokenizer, classes: Classes, max_length: int) -> None:
         self._tokenizer = tokenizer
@@ -67,6 +69,7 @@ class MultiLabelClassification:
 
 class Regression:
     metrics = metrics.NUMBER_METRICS
+    target_cost = 0
 
     def __init__(self, tokenizer: Tokenizer, max_length: int) -> None:
         self._tokenizer = tokenizer

@@ -27,6 +27,10 @@ class LabelledTask(Task, Protocol):
     def metrics(self) -> tuple[str, ...]:
         """The names of its scores."""
 
+    @property
+    def target_cost(self) -> float:
+        """The model's work for a target position, against 1 for an input position. 0 if it hardly counts."""
+
     def encode(self, rows: Sequence[Row]) -> LabelledExamples:
         """The rows' labels have been checked, by `labels.py`."""
 

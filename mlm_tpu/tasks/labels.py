@@ -1,6 +1,7 @@
 """Checking a row's label, and numbering the classes."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ MAX_CLASSES = 100_000
 _MAX_FLOAT32 = 3.4e38
 _MAX_QUOTED_CHARACTERS = 60
 _LISTED_CLASSES = 8
+_WHOLE_NUMBER_AS_FLOAT = re.compile(r"-?[0-9]+\.0")
 
 
 class BadRow(Exception):
@@ -38,6 +40,8 @@ def clean_row(row: Row, task: FineTuningTask, tokenizer: Tokenizer) -> Row:
         _require_number(label)
     elif isinstance(label, list):
         label = [item.strip() for item in label if item.strip()]
+    if task == "classification":
+        label = _as_class(label) if isinstance(label, str) else list(map(_as_class, label))
     pair = None if row.pair is None else as_text(row.pair)
     return row._replace(text=as_text(row.text), pair=pair, label=label)
 
@@ -91,6 +95,11 @@ class Classes:
 def _are_numbers_of(labels: set[str], names: Sequence[str]) -> bool:
     """Whether the labels are the classes' numbers, from 0, and cannot be their names."""
     return bool(labels) and labels.isdisjoint(names) and labels.issubset(map(str, range(len(names))))
+
+
+def _as_class(label: str) -> str:
+    """1.0 is the class 1: pandas saves a column of whole numbers so once it has had an empty cell."""
+    return label.partition(".")[0] if _WHOLE_NUMBER_AS_FLOAT.fullmatch(label) else label
 
 
 def _as_tags(label: Cell, words: int, *, is_sequence: bool) -> list[str]:

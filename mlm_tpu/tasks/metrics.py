@@ -21,8 +21,8 @@ TAG_METRICS = ("f1", "precision", "recall", "accuracy")
 _ROUGE_TYPES = ("rouge1", "rouge2", "rougeL")
 TEXT_METRICS = ("exact_match", *_ROUGE_TYPES, "bleu")
 
-_ENTITY_TAG = re.compile(r"[BIO]|[BIESLU]-.+")
-_BILOU_PREFIXES = {"L-": "E-", "U-": "S-"}
+_PREFIXES = {"B": "B", "I": "I", "E": "E", "S": "S", "M": "I", "L": "E", "U": "S"}  # BMES and BILOU, as IOBES
+_PREFIXED_TAG = re.compile(rf"(?P<prefix>[{''.join(_PREFIXES)}])[-_](?P<type>.+)")
 
 
 def class_scores(labels: np.ndarray, predictions: np.ndarray) -> Scores:
@@ -94,7 +94,14 @@ def text_scores(references: Sequence[Sequence[str]], predictions: Sequence[str])
 
 
 def _as_entity_tags(tags: Sequence[str]) -> list[str]:
-    """The tags as seqeval reads them. Where they have no prefixes, as H, E and C, a run of one tag is an entity."""
-    if all(map(_ENTITY_TAG.fullmatch, tags)):
-        return [_BILOU_PREFIXES.get(tag[:2], tag[:2]) + tag[2:] for tag in tags]
-    return [tag if tag == "O" else f"I-{tag}" for tag in tags]
+    """The tags as seqeval reads them. Of a tag without a prefix, such as H for a helix, a run is an entity."""
+    if set(tags) <= set("BIO"):
+        return list(tags)
+    spellings = []
+    for tag in tags:
+        match = _PREFIXED_TAG.fullmatch(tag)
+        if match:
+            spellings.append(f"{_PREFIXES[match['prefix']]}-{match['type']}")
+        else:
+            spellings.append(tag if tag == "O" else f"I-{tag}")
+    return spellings

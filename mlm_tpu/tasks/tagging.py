@@ -17,6 +17,7 @@ from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 class Tagging:
     metrics = metrics.TAG_METRICS
+    target_cost = 0
 
     def __init__(self, tokenizer: Tokenizer, tags: Classes, max_length: int) -> None:
         self._tokenizer = tokenizer

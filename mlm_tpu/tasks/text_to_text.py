@@ -18,6 +18,7 @@ from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 class TextToText:
     metrics = metrics.TEXT_METRICS
+    target_cost = 2  # A decoder layer has cross-attention too, and the vocabulary comes after it.
 
     def __init__(self, tokenizer: Tokenizer, source_prefix: str, max_length: int, max_target_length: int) -> None:
         self.eos_id = require_special_token(tokenizer, "eos_token", needed_by="T5")

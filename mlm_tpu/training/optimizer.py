@@ -86,7 +86,7 @@ def make_optimizer(config: Config, network: Network, lr_extensions: Sequence[ran
     settings = config.optimizer
     if config.model.freeze_backbone:
         return Optimizer(settings, lr_extensions, dict.fromkeys(network.backbone_names, 0.0))
-    if settings.backbone_lr and settings.lr:
+    if settings.backbone_lr:
         scale = settings.backbone_lr / settings.lr
         return Optimizer(settings, lr_extensions, dict.fromkeys(network.backbone_names, scale))
     return Optimizer(settings, lr_extensions)

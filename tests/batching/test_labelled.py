@@ -15,12 +15,12 @@ from mlm_tpu.tasks.task import EncodedExamples
 from tests.support import segments
 
 
-def loader_of(input_sizes, target_sizes, seed=0, **settings):
+def loader_of(input_sizes, target_sizes, seed=0, target_cost=2, **settings):
     """Every input and label of an example is its number, from 1."""
     inputs = Ragged(np.array(input_sizes))
     targets = Ragged(np.array(target_sizes))
     values = {"input_ids": inputs.owners + 1, "labels": targets.owners + 1, "decoder_input_ids": targets.offsets}
-    task = SimpleNamespace(arrays=seq2seq_arrays(pad_id=0))
+    task = SimpleNamespace(arrays=seq2seq_arrays(pad_id=0), target_cost=target_cost)
     batch = BatchConfig(**{"max_length": 256, "tokens": 1024} | settings)
     return build_labelled_loader(EncodedExamples(inputs, targets, values), task, batch, seed=seed)
 
@@ -30,7 +30,9 @@ def epoch(loader, number=0):
     return [loader.batch(step) for step in range(number * steps, (number + 1) * steps)]
 
 
-@pytest.mark.parametrize("settings", [{}, {"buckets": (32, 128, 256)}, {"packing": "none"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"target_cost": 0}, {"buckets": (32, 128, 256)}, {"packing": "none"}], ids=str
+)
 @pytest.mark.parametrize("seed", range(4))
 def test_every_example_is_whole_and_once_in_each_epoch_and_its_targets_are_gathered_in_order(seed, settings):
     rng = np.random.default_rng(seed)
@@ -61,6 +63,14 @@ def test_rows_are_full_and_their_targets_are_not_sized_for_the_longest():
     [bucket] = loader.planner.buckets
     assert loader.planner.packing_efficiency > 0.95
     assert bucket.targets == 112  # the longest target's size class, though a row has up to six examples
+
+
+def test_a_decoders_targets_are_not_mostly_padding_where_they_are_longer_than_the_inputs():
+    rng = np.random.default_rng(0)
+    input_sizes, target_sizes = (np.ceil(rng.lognormal(np.log(median), 0.5, 3000)).astype(int) for median in (12, 40))
+    planner = loader_of(input_sizes, np.minimum(target_sizes, 128), max_length=128).planner
+    positions = sum(count * bucket.rows * bucket.targets for bucket, count in planner.batches_by_bucket.items())
+    assert np.minimum(target_sizes, 128).sum() / positions > 0.7
 
 
 def test_the_order_of_batches_is_the_one_that_stored_runs_resume_on():

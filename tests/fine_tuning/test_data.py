@@ -105,22 +105,50 @@ def test_bad_rows_can_be_skipped_and_are_counted(load):
 
 
 @pytest.mark.parametrize(
-    ("found", "given", "loaded", "ids"),
+    ("found", "given", "loaded", "names", "spellings"),
     [
-        (["b", "10", "2", "a", "-1"], None, [], {"-1": 0, "2": 1, "10": 2, "a": 3, "b": 4}),
-        (["a", "b"], ["c", "b", "a"], ["a", "b"], {"c": 0, "b": 1, "a": 2}),
-        (["0", "1"], ["no", "yes", "maybe"], [], {"0": 0, "1": 1, "2": 2}),
-        (["1", "2"], ["2", "1", "3"], [], {"2": 0, "1": 1, "3": 2}),
-        (["a", "b"], None, ["c", "b", "a"], {"c": 0, "b": 1, "a": 2}),
-        (["1", "0"], None, ["no", "yes"], {"0": 0, "1": 1}),
-        (["1", "0"], None, ["x", "y", "z"], {"0": 0, "1": 1}),
-        (["b", "a"], None, ["b", "x"], {"a": 0, "b": 1}),
+        ("b 10 2 a -1", "", "", "-1 2 10 a b", "-1 2 10 a b"),
+        ("a b", "c b a", "a b", "c b a", "c b a"),
+        ("0 1", "no yes maybe", "", "no yes maybe", "0 1 2"),
+        ("1 2", "2 1 3", "", "2 1 3", "2 1 3"),
+        ("a b", "", "c b a", "c b a", "c b a"),
+        ("1 0", "", "no yes", "no yes", "0 1"),
+        ("1 0", "", "x y z", "0 1", "0 1"),
+        ("1 0", "", "1 2", "0 1", "0 1"),
+        ("b a", "", "b x", "a b", "a b"),
     ],
 )
-def test_classes_are_sorted_unless_the_config_or_a_head_that_fits_names_them(found, given, loaded, ids):
-    classes = Classes.choose([Row("text", "file", 1, label=label) for label in found], given, loaded)
-    assert classes.ids == ids
-    assert list(classes.names) == (given or (loaded if len(loaded) == len(ids) and "x" not in loaded else list(ids)))
+def test_classes_are_sorted_unless_the_config_or_a_head_that_fits_names_them(found, given, loaded, names, spellings):
+    rows = [Row("text", "file", 1, label=label) for label in found.split()]
+    classes = Classes.choose(rows, given.split(), loaded.split())
+    assert list(classes.names) == names.split()
+    assert classes.ids == {spelling: number for number, spelling in enumerate(spellings.split())}
+
+
+def test_a_class_that_was_saved_as_a_float_is_the_same_class(load):
+    assert plan_for(load([*GOOD, "a,1.0", "b,0.0"])).spec.head.labels == ("0", "1")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["data.test=FILE", "data.split_column=part"], r"data.test would take every row of a file"),
+        (["data.test={path: FILE, pair: part}"], r"Some sources have a pair, but train.csv of data.train has none"),
+        (["data.test={path: FILE, pair: part}", "objective.name=tagging"], r"In a source, pair would have no effect"),
+        (["data.test={path: FILE, label_separator: ;}"], r"line 3: it has 2 labels"),
+    ],
+)
+def test_sources_that_would_be_read_differently_are_refused(load, tmp_path, overrides, message):
+    lines = ["text,label,part", "a,0,train", "b,0;1,test", "c,1,train"]
+    with pytest.raises(UserError, match=message):
+        plan_for(load(lines, *(override.replace("FILE", f"{tmp_path}/train.csv") for override in overrides)))
+
+
+def test_whole_files_of_several_sources_can_be_held_out(load, tmp_path):
+    other = write_lines(tmp_path / "other.csv", ["text,label", "a,0", "b,1"])
+    sources = f"data.train=[{{path: {tmp_path}/train.csv}}, {{path: {other}}}]"
+    splits = plan_for(load(GOOD, sources, "data={holdout: 0.5, holdout_by: file}")).dataset.splits
+    assert sorted(split.row_count for split in splits.values()) == [2, 3]
 
 
 def test_one_file_serves_as_all_the_splits(load):
@@ -136,7 +164,7 @@ def test_the_holdout_shares_no_text_or_group_with_training_whatever_the_order(lo
 
     def held(rows, *overrides):
         dataset = plan_for(load(rows, "data.holdout=0.1", *overrides)).dataset
-        assert dataset.leaked == 0
+        assert dataset.leaked["validation"] == 0
         assert dataset.train.row_count + dataset.splits["validation"].row_count == len(rows)
         return sorted(row.text for row in dataset.splits["validation"].rows)
 

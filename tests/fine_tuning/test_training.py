@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import jax
 import numpy as np
@@ -145,10 +146,14 @@ def test_the_step_compiles_for_a_slice(model_and_data, case, tmp_path):
 
 
 def test_a_killed_run_resumes_bit_for_bit(model_and_data, fine_tuned, tmp_path):
-    arguments = labelled.arguments(*model_and_data("tags"), tmp_path)
+    """From its own config.yaml, and when the model that it started from is gone."""
+    case, model, data = model_and_data("tags")
+    copy = shutil.copytree(model, tmp_path / "model")
+    arguments = labelled.arguments(case, copy, data, tmp_path)
     with Pod([*arguments, "train.save_every=10"], patches=[patches.hang_after_step_13]) as pod:
         pod.wait_until(lambda: (tmp_path / "checkpoints" / "10").exists() and "step 13 " in pod.output())
-    mlm_tpu.train(labelled.config(*model_and_data("tags"), tmp_path))
+    shutil.rmtree(copy)
+    mlm_tpu.train(mlm_tpu.load_config(tmp_path / "config.yaml", ["train.save_every=1000"]))
     undisturbed = fine_tuned("tags")
     assert contents(tmp_path / "hf") == contents(undisturbed / "hf")
     assert losses(tmp_path) == losses(undisturbed)

@@ -45,7 +45,7 @@ def saved(name, head, tokenizers, folder):
         ("bert", "none", CLASSES, ["classifier"]),
         ("bert", "none", "none", []),
         ("bert", CLASSES, CLASSES, []),
-        ("bert", UNNAMED, CLASSES, []),
+        ("bert", UNNAMED, CLASSES, ["classifier"]),
         ("bert", UNNAMED, HeadSpec("classification", ("a", "b")), ["classifier"]),
         ("bert", CLASSES, replace(CLASSES, labels=CLASSES.labels[::-1]), ["classifier"]),
         ("bert", CLASSES, replace(CLASSES, multi_label=True), ["classifier"]),
@@ -101,3 +101,11 @@ def test_a_classifier_is_kept_when_the_vocabulary_is_resized(tokenizers, corpus,
     tensors = to_hf(Network(spec), load_initial_weights(inputs, spec))
     assert len(tensors["bert.embeddings.word_embeddings.weight"]) == tokenizers["modernbert"].size
     np.testing.assert_array_equal(tensors["classifier.weight"], original["classifier.kernel"].T)
+
+
+def test_an_unnamed_classifier_is_kept_once_the_user_names_its_outputs(tokenizers, corpus, tmp_path):
+    saved("bert", UNNAMED, tokenizers, tmp_path / "given")
+    inputs, spec = inputs_and_spec(
+        tmp_path / "given", corpus, CLASSES, "objective={name: classification, labels: [a, b, c]}"
+    )
+    assert "classifier.kernel" in load_initial_weights(inputs, spec)

@@ -33,6 +33,8 @@ def test_spearman_reads_only_the_order():
         ("B-a I-a O B-b", "B-a O O B-b", 1 / 2, 1 / 2),
         ("B-a B-a O B-b-c", "B-a I-a O I-b-c", 1 / 2, 1 / 3),
         ("B-a L-a U-a O", "B-a L-a O O", 1, 1 / 2),
+        ("B_a I_a I_a X", "B_a I_a O X", 1 / 2, 1 / 2),
+        ("B-a M-a E-a S-a", "B-a E-a O S-a", 1 / 2, 1 / 2),
         ("B I O B", "B I O O", 1, 1 / 2),
         ("H H E E B C", "H H E B B C", 2 / 4, 2 / 4),
         ("NOUN NOUN O VERB", "NOUN NOUN VERB VERB", 1 / 2, 1 / 2),

@@ -8,7 +8,14 @@ from typing import cast
 from mlm_tpu import console
 from mlm_tpu.architectures import FineTuningTask
 from mlm_tpu.commands.stages.inputs import RunInputs
-from mlm_tpu.commands.stages.labelled_rows import LabelledRows, hold_out, input_text, read_labelled_rows, require_each
+from mlm_tpu.commands.stages.labelled_rows import (
+    LabelledRows,
+    count_duplicates,
+    hold_out,
+    input_text,
+    read_labelled_rows,
+    require_each,
+)
 from mlm_tpu.models.spec import HeadSpec
 from mlm_tpu.readers.rows import Row
 from mlm_tpu.tasks.classification import Classification, MultiLabelClassification, Regression
@@ -38,7 +45,7 @@ class LabelledDataset:
     splits: dict[str, LabelledSplit]  # "train", and the others that there are
     counts: Counter[str]  # those of `LabelledRows`
     notes: list[str]
-    leaked: int  # validation rows whose text is trained on too
+    leaked: dict[str, int]  # the rows of each other split whose text is trained on too
 
     @property
     def train(self) -> LabelledSplit:
@@ -50,7 +57,8 @@ def prepare_labelled_dataset(inputs: RunInputs) -> LabelledDataset:
     task_name = cast(FineTuningTask, config.objective.name)
     rows = read_labelled_rows(inputs.sources.corpora, task_name, inputs.tokenizer)
     head, task = _make_head_and_task(inputs, task_name, rows)  # before the holdout, which may take all of a rare class
-    hold_out(rows, config.data)
+    count_duplicates(rows, remove=config.data.deduplicate)
+    hold_out(rows, config.data.holdout)
 
     splits = {}
     for name, its_rows in rows.splits.items():
@@ -59,7 +67,7 @@ def prepare_labelled_dataset(inputs: RunInputs) -> LabelledDataset:
         splits[name] = LabelledSplit(name, head, task, examples, len(its_rows), [] if name == "train" else its_rows)
 
     trained_texts = set(map(input_text, rows.splits["train"]))
-    leaked = sum(input_text(row) in trained_texts for row in rows.splits.get("validation", ()))
+    leaked = {name: sum(input_text(row) in trained_texts for row in split.rows) for name, split in splits.items()}
     return LabelledDataset(splits, rows.counts, rows.notes, leaked)
 
 
@@ -82,11 +90,11 @@ def _make_head_and_task(inputs: RunInputs, name: FineTuningTask, rows: LabelledR
     classes = _choose_classes(inputs, earlier, rows)
     if name == "tagging":
         return HeadSpec(name, classes.names), Tagging(tokenizer, classes, max_length)
-    has_lists = any(isinstance(row.label, list) for split in rows.splits.values() for row in split)
+    has_lists = any(isinstance(row.label, list) for row in rows.splits["train"])
     multi_label = earlier.multi_label if inputs.resumed else has_lists
-    if has_lists and not multi_label:
+    if not multi_label:
         for split in rows.splits.values():
-            require_each(split, require_one_label, "The run's model gives one class. Keep one in each row.")
+            require_each(split, require_one_label, "Keep one, since the model is trained to give one class.")
     task = MultiLabelClassification if multi_label else Classification
     return HeadSpec(name, classes.names, multi_label), task(tokenizer, classes, max_length)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from mlm_tpu import console
 from mlm_tpu.architectures import FineTuningTask
-from mlm_tpu.config.sources import SPLITS, DataConfig
+from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.errors import UserError
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.corpus import Corpus, content_hash
@@ -27,6 +27,7 @@ class LabelledRows:
 
 def read_labelled_rows(corpora: dict[str, list[Corpus]], task: FineTuningTask, tokenizer: Tokenizer) -> LabelledRows:
     """A split's own files take the place of the rows that data.split_column gives it."""
+    _require_read_alike(corpora)
     result = LabelledRows({})
     for name in SPLITS:
         rows = [row for corpus in corpora.get(name, ()) for row in _read_corpus(corpus, task, tokenizer, result)]
@@ -41,25 +42,27 @@ def read_labelled_rows(corpora: dict[str, list[Corpus]], task: FineTuningTask, t
     return result
 
 
-def hold_out(rows: LabelledRows, settings: DataConfig) -> None:
-    """Remove duplicates if that is asked for, and make a validation split if there is none.
-
-    Hashes choose it, as in pretraining: rows with the same text, or of the same group, stay on one side.
-    """
-    train = rows.splits["train"]
+def count_duplicates(rows: LabelledRows, *, remove: bool) -> None:
+    """Of the training rows. With `remove`, only the first copy of each stays."""
     first_copies: dict[str, Row] = {}
-    for row in train:
+    for row in rows.splits["train"]:
         first_copies.setdefault(repr((row.text, row.pair, row.label)), row)
-    distinct = list(first_copies.values())
-    rows.counts["duplicates"] = len(train) - len(distinct)
-    if settings.deduplicate:
-        train = rows.splits["train"] = distinct
-    if "validation" in rows.splits or not settings.holdout:
-        return
+    rows.counts["duplicates"] = len(rows.splits["train"]) - len(first_copies)
+    if remove:
+        rows.splits["train"] = list(first_copies.values())
 
+
+def hold_out(rows: LabelledRows, share: float) -> None:
+    """Move training rows to a validation split, if there is none.
+
+    Hashes choose them, as in pretraining: rows with the same text, or of the same group, stay on one side.
+    """
+    if "validation" in rows.splits or not share:
+        return
+    train = rows.splits["train"]
     hashes = [content_hash(input_text(row) if row.group is None else row.group) for row in train]
     groups = sorted(set(hashes))
-    held_groups = set(groups[: holdout_size(len(groups), settings.holdout)])
+    held_groups = set(groups[: holdout_size(len(groups), share)])
     held = [row for row, group in zip(train, hashes, strict=True) if group in held_groups]
     held_texts = set(map(input_text, held))
     kept = [row for row in train if input_text(row) not in held_texts]
@@ -82,6 +85,23 @@ def require_each(rows: Iterable[Row], check: Callable[[Row], None], remedy: str)
             raise UserError(f"{row.where}: {problem}.\n{remedy}") from None
 
 
+def _require_read_alike(corpora: dict[str, list[Corpus]]) -> None:
+    every_corpus = [corpus for split in corpora.values() for corpus in split]
+    without_pair = [corpus for corpus in every_corpus if corpus.options.pair is None]
+    if 0 < len(without_pair) < len(every_corpus):
+        raise UserError(
+            f"Some sources have a pair, but {without_pair[0].name} of {without_pair[0].key} has none.\n"
+            "Set data.pair, which holds for them all."
+        )
+    divided = {file for corpus in corpora["train"] if corpus.options.split_column is not None for file in corpus.files}
+    for corpus in every_corpus:
+        if corpus.options.split_column is None and divided.intersection(corpus.files):
+            raise UserError(
+                f"{corpus.key} would take every row of a file that data.split_column divides into splits.\n"
+                f"Remove the file from {corpus.key}."
+            )
+
+
 def _read_corpus(corpus: Corpus, task: FineTuningTask, tokenizer: Tokenizer, result: LabelledRows) -> list[Row]:
     context = ReadContext(corpus.options, labels_are_text=task == "text_to_text")
     rows = []
@@ -89,8 +109,8 @@ def _read_corpus(corpus: Corpus, task: FineTuningTask, tokenizer: Tokenizer, res
         for row in read_rows(corpus, context, bar):
             if row.label is None:
                 raise UserError(f"{row.file} is read without labels.\nSet data.label to the column that has them.")
-            if corpus.options.holdout_by == "file":
-                row = row._replace(group=str(corpus.files.index(row.file)))
+            if corpus.options.holdout_by == "file":  # By its content, since its path may differ between hosts.
+                row = row._replace(group=corpus.snapshots[row.file].digest)
             try:
                 rows.append(clean_row(row, task, tokenizer))
             except BadRow as problem:

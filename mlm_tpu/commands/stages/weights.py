@@ -5,6 +5,7 @@ from dataclasses import replace
 from mlm_tpu import console
 from mlm_tpu.commands.stages.inputs import RunInputs
 from mlm_tpu.commands.stages.model_source import open_model, open_model_tokenizer
+from mlm_tpu.config.schema import Config, ObjectiveConfig
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.converting import from_hf, missing_weights, require_importable
 from mlm_tpu.hf.pretrained import Pretrained
@@ -22,7 +23,7 @@ def load_initial_weights(inputs: RunInputs, spec: ModelSpec) -> Weights:
     # A run that stopped before its first checkpoint needs the model again.
     pretrained = inputs.pretrained or open_model(settings.init_from)
     network = Network(replace(pretrained.spec, head=spec.head))
-    new_names = _new_weights(network, pretrained, settings.init_from)
+    new_names = _new_weights(network, pretrained, inputs.config)
     weights = from_hf(network, pretrained.read_tensor, leave_out=new_names)
     if new_names:
         layers = sorted({name.partition(".")[0] for name in new_names})
@@ -35,14 +36,13 @@ def load_initial_weights(inputs: RunInputs, spec: ModelSpec) -> Weights:
 def check_initial_weights(inputs: RunInputs, spec: ModelSpec) -> None:
     """Refuse what `load_initial_weights` would, with one tensor in memory at a time."""
     pretrained = inputs.pretrained
-    source = inputs.config.model.init_from
-    if not pretrained or not source:
+    if not pretrained:
         return
     network = Network(replace(pretrained.spec, head=spec.head))
-    require_importable(network, pretrained.read_tensor, leave_out=_new_weights(network, pretrained, source))
+    require_importable(network, pretrained.read_tensor, leave_out=_new_weights(network, pretrained, inputs.config))
 
 
-def _new_weights(network: Network, pretrained: Pretrained, source: str) -> set[str]:
+def _new_weights(network: Network, pretrained: Pretrained, config: Config) -> set[str]:
     """The names of the head's weights that the loaded model cannot give."""
     head = network.spec.head
     loaded_head = pretrained.spec.head
@@ -51,19 +51,21 @@ def _new_weights(network: Network, pretrained: Pretrained, source: str) -> set[s
     if head == "pretraining" and loaded_head != "pretraining":
         found = f"a {loaded_head.task} head" if isinstance(loaded_head, HeadSpec) else "no head"
         raise UserError(
-            f"model.init_from: {source} has {found}, but {network.spec.task} needs its pretraining head.\n"
-            "Use a model that was saved with that head, or set objective.name to fine-tune this one."
+            f"model.init_from: {config.model.init_from} has {found}, but {network.spec.task} needs its "
+            "pretraining head.\nUse a model that was saved with that head, or set objective.name to fine-tune this one."
         )
     if not isinstance(head, HeadSpec):
         return set()
 
     missing = missing_weights(network, pretrained.has_tensor) - network.backbone_names
-    keeps_classifier = isinstance(loaded_head, HeadSpec) and _has_same_outputs(loaded_head, head)
+    keeps_classifier = isinstance(loaded_head, HeadSpec) and _has_same_outputs(loaded_head, head, config.objective)
     return missing - _CLASSIFIER_WEIGHTS if keeps_classifier else missing | _CLASSIFIER_WEIGHTS
 
 
-def _has_same_outputs(loaded: HeadSpec, wanted: HeadSpec) -> bool:
+def _has_same_outputs(loaded: HeadSpec, wanted: HeadSpec, settings: ObjectiveConfig) -> bool:
     if loaded.task != wanted.task or loaded.multi_label != wanted.multi_label:
         return False
     unnamed = tuple(f"LABEL_{number}" for number in range(len(wanted.labels)))  # Transformers' default
-    return wanted.task == "regression" or loaded.labels in (wanted.labels, unnamed)
+    # Sorted names need not be in the order of an unnamed head's outputs. Only the user knows that.
+    is_named_by_user = loaded.labels == unnamed and settings.labels is not None
+    return wanted.task == "regression" or loaded.labels == wanted.labels or is_named_by_user
