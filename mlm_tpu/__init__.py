@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mlm_tpu.commands.batches import batches
-    from mlm_tpu.commands.predict import load_model
+    from mlm_tpu.commands.load_model import load_model
     from mlm_tpu.commands.train import train
     from mlm_tpu.config.loading import load_config
     from mlm_tpu.errors import Interrupted, UserError
@@ -21,7 +21,7 @@ _MODULES = {
     "UserError": "errors",
     "batches": "commands.batches",
     "load_config": "config.loading",
-    "load_model": "commands.predict",
+    "load_model": "commands.load_model",
     "train": "commands.train",
 }
 

@@ -31,7 +31,7 @@ def fill(
     as_json: AsJson = False,
 ) -> None:
     """Show the likeliest tokens for each mask, or for T5 the likeliest spans."""
-    from mlm_tpu.commands.predict import load_model
+    from mlm_tpu.commands.load_model import load_model
 
     candidates_by_mask = load_model(model).fill(text, top_k)
     if as_json:
@@ -90,7 +90,7 @@ def predict(
     keys: ReadingKeys = None,
     output: Output = None,
     max_length: Annotated[
-        int | None, typer.Option(help="Tokens of an input. Default: all that the model takes.")
+        int | None, typer.Option(help="Tokens of an input. Default: as in fine-tuning, or all that fit.")
     ] = None,
     num_beams: Annotated[int | None, typer.Option(help="For T5. Default: as in fine-tuning, or 1.")] = None,
     max_new_tokens: Annotated[int | None, typer.Option(help="For T5. Default: as in fine-tuning, or 128.")] = None,

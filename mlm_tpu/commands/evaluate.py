@@ -13,7 +13,6 @@ from mlm_tpu.commands.stages.evaluations import EvaluationRunner, EvaluationScor
 from mlm_tpu.commands.stages.inputs import RunInputs, read_inputs
 from mlm_tpu.commands.stages.labelled_dataset import LabelledSplit
 from mlm_tpu.commands.stages.loaders import load_split
-from mlm_tpu.commands.stages.model import with_head
 from mlm_tpu.commands.stages.run_plan import model_spec
 from mlm_tpu.commands.stages.scoring import compile_scorer
 from mlm_tpu.commands.stages.tokenizer import tokenizer_changes
@@ -54,7 +53,7 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
     if not split and not step:
         return {"step": step, "evaluations": _evaluate_as_loaded(inputs, spec)}
     if isinstance(split, LabelledSplit):
-        spec = with_head(spec, split.head)
+        spec = replace(spec, head=split.head)
     evaluations = load_evaluations_together(config.evaluations, spec, inputs.tokenizer)
 
     trainer = build_trainer(spec, objective_for(spec), config, jax.devices(), memory.cluster_limit())

@@ -16,7 +16,7 @@ import numpy as np
 
 from mlm_tpu import console
 from mlm_tpu.commands import predict_input
-from mlm_tpu.commands.predict import load_on_local_devices
+from mlm_tpu.commands.load_model import load_on_local_devices
 from mlm_tpu.commands.predict_output import Results, holds_arrays, open_output, require_new_file
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.errors import UserError
@@ -36,7 +36,7 @@ from mlm_tpu.inference.variants import (
 from mlm_tpu.models.spec import HeadSpec
 from mlm_tpu.readers.context import ReadContext
 from mlm_tpu.readers.corpus import Corpus
-from mlm_tpu.readers.rows import Row, as_text, read_rows
+from mlm_tpu.readers.rows import Row, as_text
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 # A chunk's characters, for each token of a batch. Larger chunks have less padding.
@@ -68,7 +68,7 @@ class _Job:
         if context.counts["skipped"]:
             console.warn(f"{context.counts['skipped']:,} bad row(s) are skipped, and have no result.")
         if context.counts["dropped"]:
-            console.warn(f"data.transform drops {context.counts['dropped']:,} row(s), which have no result.")
+            console.warn(f"data.transform drops {context.counts['dropped']:,} row(s), which get null.")
 
     def run(self, results_of: Callable[[list[Row], ProgressBar], Results], title: str, total: int, what: str) -> None:
         rows = self.read(self.corpus, ReadContext(self.corpus.options), None)
@@ -161,11 +161,11 @@ def predict(
     max_new_tokens: int | None,
 ) -> None:
     require_new_file(output)
-    corpus = predict_input.open_corpus(file, keys, takes_pairs=True)
+    corpus = predict_input.as_in_fine_tuning(predict_input.open_corpus(file, keys, takes_pairs=True), model)
     has_pairs = corpus.options.pair is not None
     runner, weights, tokenizer = load_on_local_devices(model)
-    read = predict_input.read_sentences if runner.spec.task == "tagging" else read_rows
-    predict_input.check_row_content(corpus, read)
+    read = predict_input.read_texts_to_tag if runner.spec.task == "tagging" else predict_input.read_texts
+    predict_input.describe_and_check_rows(corpus, read)
     predictor = Predictor(
         runner,
         weights,

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from itertools import islice
 
 from mlm_tpu import console
+from mlm_tpu.commands.stages.model_source import find_run
 from mlm_tpu.commands.stages.sources import find_corpora
 from mlm_tpu.config.loading import load_config
 from mlm_tpu.config.sources import ReadingOptions
@@ -41,17 +42,46 @@ def open_corpus(file: str, overrides: Sequence[str], *, takes_pairs: bool = Fals
 
 
 def check_content(corpus: Corpus) -> None:
-    """Refuse a file that looks misread, and warn of a doubtful one."""
-    for warning in check_corpus(corpus):
+    """Warn of a file that looks misread. Its results are soon seen, unlike those of training, so it is not refused."""
+    for warning in check_corpus(corpus, only_warn=True):
         console.warn(warning)
 
 
-def check_row_content(corpus: Corpus, read: Reader) -> None:
-    """`check_content`, where its reader, which knows neither lists of words nor pairs, finds the rows' texts."""
-    first = next(read(corpus, ReadContext(corpus.options), None), None)
+def describe_and_check_rows(corpus: Corpus, read: Reader) -> None:
+    """Say what is read. `check_content` follows unless it would read other texts: it knows no lists or pairs."""
+    context = ReadContext(corpus.options)
+    first = next(read(corpus, context, None), None)
+    if context.notes:
+        console.say(f"Detected: {'; '.join(context.notes)}")
     has_words = first is not None and isinstance(first.text, list)
     if not has_words and (corpus.options.columns or corpus.options.pair is None):
         check_content(corpus)
+
+
+def as_in_fine_tuning(corpus: Corpus, model: str) -> Corpus:
+    """For a fine-tuning run, the corpus with the run's columns, if the user names none and the first file has them."""
+    run, _ = find_run(model, "MODEL")
+    manifest = run.read_manifest() if run else None
+    if not manifest or not manifest.config.objective.is_fine_tuning:
+        return corpus
+    data = manifest.config.data
+    trained = data.options(data.sources("train")[0], "train")
+    given = corpus.options
+    if trained.transform and not given.transform:
+        console.warn(f"The run was fine-tuned with data.transform={trained.transform}. Set it here too.")
+
+    columns = [*trained.columns, *([] if trained.pair is None else [trained.pair])]
+    # A number or a pattern may mean another column in a file that has no labels.
+    are_names = all(isinstance(column, str) and "*" not in column for column in columns)
+    if given.columns or given.pair is not None or not columns or not are_names:
+        return corpus
+    join = trained.join if given.join is None else given.join
+    options = given.model_copy(update={"column": trained.column, "pair": trained.pair, "join": join})
+    with_columns = Corpus(corpus.key, corpus.files, options)
+    context = ReadContext(options)
+    with suppress(UserError):  # Any error but a missing column comes again when the file is read.
+        next(read_texts(with_columns, context, None), None)
+    return with_columns if context.detected.text_columns else corpus
 
 
 def with_variant_column(corpus: Corpus) -> Corpus:
@@ -83,9 +113,14 @@ def read_variants(corpus: Corpus, context: ReadContext, bar: console.ProgressBar
     return (row for row in rows if row.place != 1 or as_text(row.text).lower() not in _USUAL_VARIANT_COLUMNS)
 
 
-def read_sentences(corpus: Corpus, context: ReadContext, bar: console.ProgressBar | None) -> Iterator[Row]:
-    """Rows to tag. A text such as `['a', 'b']` is a list of words, as it is in training beside a list of tags."""
-    for row in read_rows(corpus, context, bar):
+def read_texts(corpus: Corpus, context: ReadContext, bar: console.ProgressBar | None) -> Iterator[Row]:
+    """Rows as fine-tuning reads them. One that data.transform drops is empty."""
+    return read_rows(corpus, context, bar, keep_dropped=True)
+
+
+def read_texts_to_tag(corpus: Corpus, context: ReadContext, bar: console.ProgressBar | None) -> Iterator[Row]:
+    """A text such as `['a', 'b']` is a list of words, as it is in training beside a list of tags."""
+    for row in read_texts(corpus, context, bar):
         words = parse_list(row.text) if isinstance(row.text, str) else None
         yield row if words is None else row._replace(text=words)
 

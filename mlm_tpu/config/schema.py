@@ -57,9 +57,11 @@ _ONLY_CONFIGURABLE_FFN = no_effect_unless_architecture(lambda traits: traits.ffn
 _ONLY_LOCAL_ATTENTION = no_effect_unless_architecture(lambda traits: traits.local_attention)
 
 MAX_BEAMS = 64
+MAX_LENGTH = 2**18
+MAX_TARGET_LENGTH = 2**14
 _LAYERS_LIMIT = Limit(2**10)
 _WIDTH_LIMIT = Limit(2**16)
-_LENGTH_LIMIT = Limit(2**18)
+_LENGTH_LIMIT = Limit(MAX_LENGTH)
 
 
 class TokenizerConfig(Section):
@@ -141,7 +143,7 @@ class ObjectiveConfig(Section):
 
 class BatchConfig(Section):
     max_length: Annotated[Size, Field(ge=4), _LENGTH_LIMIT] = 512
-    max_target_length: Annotated[Size, Field(ge=2), Limit(2**14), _ONLY_TEXT_TO_TEXT] = 128
+    max_target_length: Annotated[Size, Field(ge=2), Limit(MAX_TARGET_LENGTH), _ONLY_TEXT_TO_TEXT] = 128
     buckets: Annotated[
         Literal["auto"] | Annotated[tuple[Size, ...], Field(min_length=1)],
         Limit(256),

@@ -1,6 +1,5 @@
 """Reading and checking the rows of an evaluation's files."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -15,10 +14,10 @@ from mlm_tpu.readers.corpus import Corpus
 from mlm_tpu.readers.outputs import Outputs
 from mlm_tpu.readers.rows import Row, as_text, read_rows
 from mlm_tpu.readers.sources import list_source
+from mlm_tpu.tasks.labels import as_number, quote
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 T = TypeVar("T")
-_MAX_QUOTED_CHARACTERS = 60
 
 
 class Example(NamedTuple):
@@ -50,14 +49,6 @@ def sample(items: Sequence[T], max_records: int | None) -> list[T]:
     return [items[index] for index in sorted(chosen)]
 
 
-def as_number(label: str) -> float | None:
-    try:
-        number = float(label)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
-
-
 def parse_numbers(examples: Sequence[Example]) -> list[float]:
     """Their labels."""
     numbers = []
@@ -85,10 +76,6 @@ def require_tokens(examples: Sequence[Example], tokenizer: Tokenizer) -> None:
     if not lengths.all():
         text, where = texts[lengths.argmin()]
         raise UserError(f"{where}: the tokenizer makes no token of {quote(text)}.\nCorrect or remove the row.")
-
-
-def quote(cell: str) -> str:
-    return repr(cell[:_MAX_QUOTED_CHARACTERS])
 
 
 def _read_corpus(corpus: Corpus, name: str) -> list[Example]:

@@ -12,9 +12,7 @@ from mlm_tpu.config.evaluations import Evaluation
 from mlm_tpu.errors import UserError
 from mlm_tpu.evaluation.examples import (
     Example,
-    as_number,
     parse_numbers,
-    quote,
     read_examples,
     require_different_labels,
     require_tokens,
@@ -22,6 +20,7 @@ from mlm_tpu.evaluation.examples import (
 )
 from mlm_tpu.evaluation.model import EvaluatedModel
 from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.tasks.labels import as_number, quote
 from mlm_tpu.tasks.metrics import number_scores
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from mlm_tpu.config.evaluations import Evaluation
-from mlm_tpu.errors import UserError
 from mlm_tpu.evaluation.examples import read_examples, require_tokens, sample
 from mlm_tpu.evaluation.model import EvaluatedModel
+from mlm_tpu.inference.masked_lm import require_masked_lm
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
@@ -20,7 +20,8 @@ class MinimalPairs:
 
     @classmethod
     def load(cls, settings: Evaluation, spec: ModelSpec, tokenizer: Tokenizer) -> Self:
-        _require_masked_lm(spec, tokenizer)
+        remedy = "Remove the entry, or use a kind that needs only embeddings: similarity or linear_probe."
+        require_masked_lm(spec, tokenizer, "Scoring minimal pairs", remedy)
         examples = sample(read_examples(settings), settings.max_records)
         require_tokens(examples, tokenizer)
         return cls([example.text for example in examples], [example.pair for example in examples])
@@ -32,11 +33,3 @@ class MinimalPairs:
             return None
         good, bad = np.split(likelihoods, 2)
         return float(np.mean(good > bad))
-
-
-def _require_masked_lm(spec: ModelSpec, tokenizer: Tokenizer) -> None:
-    remedy = "Remove the entry, or use a kind that needs only embeddings: similarity or linear_probe."
-    if spec.traits.has_decoder:
-        raise UserError(f"Minimal pairs need a masked LM, and this is a {spec.model_type} model.\n{remedy}")
-    if spec.head != "pretraining" or tokenizer.special_token_id("mask_token") is None:
-        raise UserError(f"Minimal pairs need a masked LM's head and its mask token, which this model lacks.\n{remedy}")

@@ -1,5 +1,6 @@
 """A fine-tuned head to and from Hugging Face's config.json and generation_config.json."""
 
+from dataclasses import replace
 from typing import Any
 
 from mlm_tpu.architectures import TaskName
@@ -16,6 +17,8 @@ CLASS_SUFFIXES: dict[TaskName, str] = {
 }
 # They describe the head that a model was loaded with. The last two are from Sentence Transformers.
 HEAD_KEYS = {
+    "finetuning_max_length",
+    "finetuning_takes_pairs",
     "finetuning_task",
     "id2label",
     "label2id",
@@ -30,7 +33,11 @@ _MULTI_LABEL = "multi_label_classification"
 
 def head_keys(head: HeadSpec) -> dict[str, Any]:
     """The head's part of config.json."""
-    keys: dict[str, Any] = {"finetuning_task": head.task}
+    keys: dict[str, Any] = {
+        "finetuning_task": head.task,
+        "finetuning_takes_pairs": head.takes_pairs,
+        "finetuning_max_length": head.max_length,
+    }
     if head.task == "text_to_text":
         return keys | {"prefix": head.source_prefix}
     keys["id2label"] = {str(number): label for number, label in enumerate(head.labels)}
@@ -50,6 +57,12 @@ def generation_config(head: HeadSpec, pad_id: int, eos_id: int | None) -> dict[s
         "max_new_tokens": head.max_target_length,
         "num_beams": head.num_beams,
     }
+
+
+def with_inputs_from_config(head: HeadSpec, config_json: dict[str, Any]) -> HeadSpec:
+    """Only our exports say what their inputs were."""
+    takes_pairs = config_json.get("finetuning_takes_pairs")
+    return replace(head, takes_pairs=takes_pairs, max_length=config_json.get("finetuning_max_length") or 0)
 
 
 def classifier_from_config(config: dict[str, Any]) -> HeadSpec | None:

@@ -1,7 +1,6 @@
 """The README.md of an export."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -26,7 +25,6 @@ tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
 model = {loader}.from_pretrained("path/to/this/folder")
 ```
 """
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&]")
 
 
 class _Task(NamedTuple):
@@ -55,7 +53,7 @@ def model_card(
     assert spec.task, "a bare backbone is never exported"
     task = _TASKS[spec.task]
     details = _describe_head(spec.head) if isinstance(spec.head, HeadSpec) else []
-    scores = {name: score for name, score in validation_scores.items() if score is not None}
+    scores = {name: score for name, score in validation_scores.items() if score is not None and _is_for_readers(name)}
     if scores:
         details.append(_score_table(scores))
     return _CARD.format(
@@ -86,10 +84,11 @@ def _quoted(users_text: str | tuple[str, ...]) -> str:
     return f"    {json.dumps(users_text, ensure_ascii=False)}"
 
 
+def _is_for_readers(score_name: str) -> bool:
+    """A count is no score, and the loss of one source, `loss/NAME`, would publish the name of a user's file."""
+    return score_name != "targets" and not score_name.startswith("loss/")
+
+
 def _score_table(scores: Mapping[str, float]) -> str:
-    lines = ["| Validation | Score |", "|---|---|"]
-    for name, score in scores.items():
-        escaped_name = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(name.split()))
-        number = f"{score:,}" if isinstance(score, int) else f"{score:.4f}"
-        lines.append(f"| {escaped_name} | {number} |")
-    return "\n".join(lines)
+    rows = [f"| {name} | {score:.4f} |" for name, score in scores.items()]
+    return "\n".join(["| Validation | Score |", "|---|---|", *rows])

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from mlm_tpu import console, storage
 from mlm_tpu.errors import UserError, first_line
 from mlm_tpu.hf.configs import MODEL_TYPES, HfConfig, from_hf_config, kept_fields
-from mlm_tpu.hf.head_configs import classifier_from_config, text_to_text_from_config
+from mlm_tpu.hf.head_configs import classifier_from_config, text_to_text_from_config, with_inputs_from_config
 from mlm_tpu.hf.weight_names import module_names
 from mlm_tpu.models.spec import HeadSpec, ModelSpec
 from mlm_tpu.readers.hub_errors import raise_if_outage
@@ -107,6 +107,8 @@ def open_pretrained(source: str, key: str = "model.init_from", copy: Path | None
     config_json, config = _read_config(repository)
     pretrained = _open(repository, config)
     head = _find_head(repository, pretrained, config_json, config)
+    if isinstance(head, HeadSpec):
+        head = with_inputs_from_config(head, config_json)
     return replace(pretrained, spec=replace(pretrained.spec, head=head, hf_config=kept_fields(config_json)))
 
 

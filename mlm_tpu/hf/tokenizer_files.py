@@ -40,8 +40,7 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec, config:
         settings |= _adapt_to_bert_class(backend)
     if _is_byte_level_bpe(tokenizer):
         _write_vocab_json(folder, model)
-        is_trained_here = not config.tokenizer.source and not config.model.init_from
-        if settings["tokenizer_class"] == GENERIC_CLASS and _suits_roberta_class(tokenizer, spec, is_trained_here):
+        if _suits_roberta_class(tokenizer, spec, config):
             settings |= _adapt_to_roberta_class(backend)
     elif tokenizer.origin.sentencepiece_name:
         storage.write_bytes(folder / tokenizer.origin.sentencepiece_name, tokenizer.origin.sentencepiece_model)
@@ -50,6 +49,15 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec, config:
 
     storage.write_text(folder / "tokenizer.json", backend.to_str())
     storage.write_json(folder / "tokenizer_config.json", settings)
+
+
+def with_exported_template(tokenizer: Tokenizer, spec: ModelSpec, config: Config) -> Tokenizer:
+    """A run's tokenizer, with the special tokens that its export puts around a pair."""
+    if not _suits_roberta_class(tokenizer, spec, config):
+        return tokenizer
+    backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
+    _adapt_to_roberta_class(backend)
+    return replace(tokenizer, backend=backend)
 
 
 def _with_prefix_space(tokenizer: Tokenizer) -> Tokenizer:
@@ -128,11 +136,14 @@ def _is_byte_level_bpe(tokenizer: Tokenizer) -> bool:
     return definition["model"]["type"] == "BPE" and '"ByteLevel"' in json.dumps(definition["pre_tokenizer"])
 
 
-def _suits_roberta_class(tokenizer: Tokenizer, spec: ModelSpec, is_trained_here: bool) -> bool:
+def _suits_roberta_class(tokenizer: Tokenizer, spec: ModelSpec, config: Config) -> bool:
     """Whether `RobertaTokenizer` rebuilds this byte-level pipeline as it is.
 
     Then the export names that class, since Transformers 5's generic one ignores `add_prefix_space=True`.
     """
+    settings = tokenizer.generic_config() | _original_settings(tokenizer)
+    if settings["tokenizer_class"] != GENERIC_CLASS or not _is_byte_level_bpe(tokenizer):
+        return False
     definition = tokenizer.definition
     model_options = ("unk_token", "continuing_subword_prefix", "end_of_word_suffix", "dropout", "ignore_merges")
     is_plain = (
@@ -144,6 +155,7 @@ def _suits_roberta_class(tokenizer: Tokenizer, spec: ModelSpec, is_trained_here:
     has_its_tokens = (tokens.get("cls_token"), tokens.get("sep_token")) == ("<s>", "</s>") and "unk_token" in tokens
     # A template that the user gave is kept. Training never saw a pair, so ours can give way to RoBERTa's.
     is_roberta_template = isinstance(tokenizer.backend.post_processor, processors.RobertaProcessing)
+    is_trained_here = not config.tokenizer.source and not config.model.init_from
     has_its_template = is_roberta_template or (is_trained_here and spec.token_types <= 1)
     return bool(is_plain and has_its_tokens and has_its_template and "mask_token" in tokens and "pad_token" in tokens)
 

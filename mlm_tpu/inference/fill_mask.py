@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlm_tpu.errors import UserError
+from mlm_tpu.inference.masked_lm import require_masked_lm
 from mlm_tpu.inference.queries import Query
 from mlm_tpu.inference.runner import Runner
 from mlm_tpu.models.network import Weights
@@ -27,21 +28,14 @@ class _Span:
 
 def mask_ids(spec: ModelSpec, tokenizer: Tokenizer) -> list[int]:
     """The tokens that stand for a text's first mask, its second and so on. A model that predicts none is refused."""
+    remedy = f"Use the pretrained model, or {'`predict` or `embed`' if spec.task else '`embed`'}."
+    if not spec.traits.has_decoder:
+        return [require_masked_lm(spec, tokenizer, "Filling masks", remedy)] * spec.max_length
     if spec.head != "pretraining":
-        what = f"is fine-tuned for {spec.task}" if spec.task else "is a bare backbone"
-        other_commands = "`predict` or `embed`" if spec.task else "`embed`"
-        raise UserError(
-            f"Filling masks and scoring need the head that a model is pretrained with, and this one {what}.\n"
-            f"Use the pretrained model, or {other_commands}."
-        )
-    if spec.traits.has_decoder:
-        ids = tokenizer.sentinels
-    else:
-        mask_id = tokenizer.special_token_id("mask_token")
-        ids = [] if mask_id is None else [mask_id] * spec.max_length
-    if not ids:
-        raise UserError("The model's tokenizer has no mask token or sentinel.\nSave it with the one it was trained on.")
-    return ids
+        raise UserError(f"Filling spans needs a pretrained model, and this one is fine-tuned.\n{remedy}")
+    if not tokenizer.sentinels:
+        raise UserError("The model's tokenizer has no sentinel.\nSave it with the one it was trained on.")
+    return tokenizer.sentinels
 
 
 def encode_with_masks(text: str, tokenizer: Tokenizer, ids: list[int]) -> list[int]:

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import jax
-import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.distributed.mesh import Placement
-from mlm_tpu.errors import UserError
 from mlm_tpu.inference.beam_search import beam_search
+from mlm_tpu.inference.device_rows import put_rows
+from mlm_tpu.inference.queries import Query, make_arrays, next_power_of_two
 from mlm_tpu.models.cached_decoder import CachedDecoder
 from mlm_tpu.models.compute import Compute
 from mlm_tpu.models.network import Network, Weights
@@ -32,8 +32,7 @@ class Generator:
 
     def __init__(self, spec: ModelSpec, placement: Placement) -> None:
         self._spec = spec
-        self._row_shards = placement.row_shards
-        self._by_row = NamedSharding(placement.mesh, PartitionSpec(placement.batch.spec[1]))
+        self._placement = placement
         # On a CPU, scan would copy each layer's weights and cache for every token.
         compute = Compute(shard_activations=placement.shard_activations, scan=placement.platform != "cpu")
         self._search = jax.jit(
@@ -53,9 +52,6 @@ class Generator:
         bar: ProgressBar | None = None,
     ) -> list[list[int]]:
         """The new tokens of each input, with the final EOS if there is one. `bar` advances by one for each input."""
-        for name, value in (("max_new_tokens", max_new_tokens), ("num_beams", num_beams)):
-            if value < 1:
-                raise UserError(f"{name} is {value}.\nSet it to 1 or more.")
         outputs: list[list[int]] = [[] for _ in inputs]
         for indices, shape in self._plan_batches(inputs, max_new_tokens, num_beams):
             batch = self._make_batch([inputs[index] for index in indices], shape)
@@ -73,26 +69,19 @@ class Generator:
     ) -> Iterator[tuple[list[int], tuple[int, int]]]:
         """Each batch's inputs by their indices, and its rows and length. Only the last has padding rows."""
         longest_first = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
-        inputs_per_device = -(-len(inputs) // self._row_shards)
-        most_rows = min(_next_power_of_two(inputs_per_device), _MAX_ROWS_PER_DEVICE)
+        inputs_per_device = -(-len(inputs) // self._placement.row_shards)
+        most_rows = min(next_power_of_two(inputs_per_device), _MAX_ROWS_PER_DEVICE)
         start = 0
         while start < len(inputs):
             length = _padded_length(len(inputs[longest_first[start]]))
             fitting_rows = _BYTES_PER_DEVICE // _bytes_per_row(self._spec, length, max_new_tokens, beams)
-            rows = max(min(fitting_rows, most_rows), 1) * self._row_shards
+            rows = max(min(fitting_rows, most_rows), 1) * self._placement.row_shards
             yield longest_first[start : start + rows], (rows, length)
             start += rows
 
     def _make_batch(self, inputs: list[Sequence[int]], shape: tuple[int, int]) -> Batch:
-        input_ids = np.zeros(shape, np.int32)
-        segment_ids = np.zeros(shape, np.int32)
-        for row, ids in enumerate(inputs):
-            input_ids[row, : len(ids)] = ids
-            segment_ids[row, : len(ids)] = 1
-        return {
-            "input_ids": jax.make_array_from_callback(shape, self._by_row, input_ids.__getitem__),
-            "segment_ids": jax.make_array_from_callback(shape, self._by_row, segment_ids.__getitem__),
-        }
+        arrays = make_arrays([Query(ids) for ids in inputs], *shape)
+        return put_rows({name: arrays[name] for name in ("input_ids", "segment_ids")}, self._placement)
 
 
 def _search(
@@ -108,13 +97,9 @@ def _search(
     )
 
 
-def _next_power_of_two(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()
-
-
 def _padded_length(length: int) -> int:
     """A power of two, or halfway between two."""
-    multiple = max(_next_power_of_two(length) // 4, _LENGTH_MULTIPLE)
+    multiple = max(next_power_of_two(length) // 4, _LENGTH_MULTIPLE)
     return max(-(-length // multiple), 1) * multiple
 
 

@@ -13,7 +13,7 @@ from mlm_tpu.tokenization.tokenizer import Tokenizer
 _DEFAULT_MAX_LENGTH = 4096  # Relative positions set no limit, but attention's memory grows by the square.
 
 
-class Piece(NamedTuple):
+class RecordPiece(NamedTuple):
     record: int
     start: int  # among the record's tokens
     ids: list[int]  # with special tokens
@@ -21,7 +21,7 @@ class Piece(NamedTuple):
 
 
 class TokenizedRecords(NamedTuple):
-    pieces: list[Piece]  # longest first
+    pieces: list[RecordPiece]  # longest first
     token_counts: np.ndarray  # [records]: how many tokens of each are in the pieces
 
 
@@ -57,7 +57,9 @@ class RecordTokenizer:
         for record, ids in enumerate(encoded):
             for start in range(0, len(ids), self.max_tokens):
                 own = ids[start : start + self.max_tokens]
-                pieces.append(Piece(record, start, prefix + own + suffix, range(len(prefix), len(prefix) + len(own))))
+                pieces.append(
+                    RecordPiece(record, start, prefix + own + suffix, range(len(prefix), len(prefix) + len(own)))
+                )
         pieces.sort(key=lambda piece: len(piece.ids), reverse=True)
         return TokenizedRecords(pieces, np.array([len(ids) for ids in encoded], np.int64))
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from mlm_tpu import console
-from mlm_tpu.config.schema import MAX_BEAMS
+from mlm_tpu.config.schema import MAX_BEAMS, MAX_LENGTH, MAX_TARGET_LENGTH
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.errors import UserError
 from mlm_tpu.inference.overlong import max_row_length
@@ -19,7 +19,7 @@ from mlm_tpu.models.spec import HeadSpec, ModelSpec
 from mlm_tpu.readers.rows import Cell, as_text
 from mlm_tpu.tasks.classification import MULTI_LABEL_THRESHOLD
 from mlm_tpu.tasks.special_tokens import require_special_token
-from mlm_tpu.tasks.texts import EncodedTexts, encode_texts
+from mlm_tpu.tasks.texts import EncodedTexts, encode_texts, room_for_text
 from mlm_tpu.tasks.words import as_words, encode_words
 from mlm_tpu.tokenization.templates import read_template
 from mlm_tpu.tokenization.tokenizer import Tokenizer
@@ -42,24 +42,24 @@ class Predictor:
         max_new_tokens: int | None,
     ) -> None:
         head = _task_head(runner.spec)
-        if has_pairs and head.task not in ("classification", "regression"):
-            raise UserError(f"A model for {head.task} takes no pairs.\nRemove pairs (data.pair).")
+        _check_pairs(head, has_pairs)
         _check_generation_options(head, num_beams, max_new_tokens)
         self.head = head
         self._runner = runner
         self._weights = weights
         self._tokenizer = tokenizer
-        self._max_length = _choose_max_length(max_length, runner.spec, tokenizer, has_pairs)
+        self._max_length = _choose_max_length(max_length, runner.spec, head, tokenizer, has_pairs)
         self._num_beams = num_beams or head.num_beams
         self._max_new_tokens = max_new_tokens or head.max_target_length
         self._truncated = 0
 
     def __call__(self, texts: Sequence[Cell], pairs: Sequence[Cell] | None, bar: ProgressBar) -> list[Prediction]:
         """A row whose text or pair is empty gets None in each field. The bar counts rows."""
+        texts = _stripped(texts)
         is_filled = [bool(as_text(text).strip()) for text in texts]
         if pairs is not None:
             is_filled = [filled and bool(as_text(pair).strip()) for filled, pair in zip(is_filled, pairs, strict=True)]
-            pairs = list(compress(pairs, is_filled))
+            pairs = list(compress(_stripped(pairs), is_filled))
         texts = list(compress(texts, is_filled))
         bar.done += len(is_filled) - len(texts)
         predictions = iter(self._predict(texts, pairs, bar) if texts else [])
@@ -153,25 +153,46 @@ def _task_head(spec: ModelSpec) -> HeadSpec:
     )
 
 
+def _stripped(cells: Sequence[Cell]) -> list[Cell]:
+    """As the readers give them to training."""
+    return [cell.strip() if isinstance(cell, str) else cell for cell in cells]
+
+
+def _check_pairs(head: HeadSpec, has_pairs: bool) -> None:
+    if has_pairs and head.task not in ("classification", "regression"):
+        raise UserError(f"A model for {head.task} takes no pairs.\nRemove pairs (data.pair).")
+    if has_pairs and head.takes_pairs is False:
+        raise UserError("The model was fine-tuned on single texts, and these are pairs.\nRemove pairs (data.pair).")
+    if head.takes_pairs and not has_pairs:
+        raise UserError(
+            "The model was fine-tuned on pairs, and these are single texts.\n"
+            "Name the two columns in data.column and data.pair, or in Python pass pairs."
+        )
+
+
 def _check_generation_options(head: HeadSpec, num_beams: int | None, max_new_tokens: int | None) -> None:
-    for name, value in {"num_beams": num_beams, "max_new_tokens": max_new_tokens}.items():
+    options = [
+        ("num_beams (--num-beams)", num_beams, MAX_BEAMS),
+        ("max_new_tokens (--max-new-tokens)", max_new_tokens, MAX_TARGET_LENGTH),
+    ]
+    for option, value, limit in options:
         if value is None:
             continue
-        option = f"{name} (--{name.replace('_', '-')})"
         if head.task != "text_to_text":
             raise UserError(f"{option} has no effect: a model for {head.task} generates no text.\nRemove it.")
         if value < 1:
             raise UserError(f"{option} is {value}.\nSet it to 1 or more.")
-    if num_beams and num_beams > MAX_BEAMS:
-        raise UserError(f"num_beams (--num-beams) is {num_beams:,}, and the limit is {MAX_BEAMS}.\nLower it.")
+        if value > limit:
+            raise UserError(f"{option} is {value:,}, and the limit is {limit:,}.\nLower it.")
 
 
-def _choose_max_length(wanted: int | None, spec: ModelSpec, tokenizer: Tokenizer, has_pairs: bool) -> int:
+def _choose_max_length(
+    wanted: int | None, spec: ModelSpec, head: HeadSpec, tokenizer: Tokenizer, has_pairs: bool
+) -> int:
     if wanted is None:
-        return max_row_length(spec)
-    template = read_template(tokenizer.backend, pair=has_pairs)
-    if wanted < template.special_tokens + template.texts:
-        raise UserError(f"max_length (--max-length) is {wanted}, which leaves no room for text.\nRaise it.")
-    if spec.max_length and wanted > spec.max_length:
-        raise UserError(f"max_length (--max-length) is {wanted:,}, and the model takes {spec.max_length:,}.\nLower it.")
+        return head.max_length or max_row_length(spec)
+    room_for_text(read_template(tokenizer.backend, pair=has_pairs), wanted, key="max_length")
+    limit = spec.max_length or MAX_LENGTH
+    if wanted > limit:
+        raise UserError(f"max_length (--max-length) is {wanted:,}, and the model takes {limit:,}.\nLower it.")
     return wanted

@@ -31,7 +31,7 @@ def padded_length(length: int) -> int:
     """The next of 8, 12, 16, 24, ..., 192, 256, 320, 384, ...: two lengths for each doubling, and from 256 four."""
     if length <= _MIN_LENGTH:
         return _MIN_LENGTH
-    step = _next_power_of_two(length) // (4 if length <= _FINE_LENGTHS_FROM else 8)
+    step = next_power_of_two(length) // (4 if length <= _FINE_LENGTHS_FROM else 8)
     return -(-length // step) * step
 
 
@@ -63,7 +63,7 @@ class QueryBatcher:
         rows = full_rows if 4 * len(queries) > full_rows else self.row_shards
         for start in range(0, len(queries), rows):
             some = queries[start : start + rows]
-            yield QueryBatch(_make_arrays(some, rows, length), len(some))
+            yield QueryBatch(make_arrays(some, rows, length), len(some))
 
     def _length(self, query: Query) -> int:
         length = padded_length(len(query.ids))
@@ -73,10 +73,10 @@ class QueryBatcher:
         return max(self.tokens_per_shard // length, 1) * self.row_shards
 
 
-def _make_arrays(queries: list[Query], rows: int, length: int) -> dict[str, np.ndarray]:
+def make_arrays(queries: list[Query], rows: int, length: int) -> dict[str, np.ndarray]:
     """The arrays that backbones and heads take in training, and `is_pooled`."""
     longest_decoder_input = max(len(query.decoder_ids) for query in queries)
-    decoder_length = _next_power_of_two(max(longest_decoder_input, _MIN_DECODER_LENGTH))
+    decoder_length = next_power_of_two(max(longest_decoder_input, _MIN_DECODER_LENGTH))
     arrays: dict[str, np.ndarray] = {
         "input_ids": np.zeros((rows, length), np.int32),
         "token_type_ids": np.zeros((rows, length), np.int32),
@@ -100,5 +100,5 @@ def _make_arrays(queries: list[Query], rows: int, length: int) -> dict[str, np.n
     return arrays
 
 
-def _next_power_of_two(number: int) -> int:
-    return 1 << (number - 1).bit_length()
+def next_power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
 from mlm_tpu.distributed.mesh import Placement
+from mlm_tpu.inference.device_rows import put_rows
 from mlm_tpu.inference.generation import Generator
 from mlm_tpu.inference.queries import Query, QueryBatcher
 from mlm_tpu.models.compute import Compute
@@ -41,7 +41,6 @@ class Runner:
         self.batch_tokens = tokens_per_shard * placement.row_shards
         self._placement = placement
         self._batcher = QueryBatcher(spec.max_length, placement.row_shards, tokens_per_shard)
-        self._by_row = NamedSharding(placement.mesh, PartitionSpec(*placement.batch.spec[1:]))
         self._token_states = jit(partial(_token_states, network), static_argnames="layer")
         self._mean_states = jit(partial(_mean_states, network), static_argnames="layer")
         self._log_probabilities = jit(partial(_log_probabilities, network))
@@ -82,16 +81,13 @@ class Runner:
             return np.asarray(results)[:count]
 
         for arrays, count in self._batcher.batches(queries):
-            batch = {name: self._put_rows(array) for name, array in arrays.items()}
+            batch = put_rows(arrays, self._placement)
             with jax.default_matmul_precision("highest"):  # A TPU would round to bfloat16.
                 running.append((program(batch), count))
             if len(running) > _BATCHES_AHEAD:
                 yield from oldest_results()
         while running:
             yield from oldest_results()
-
-    def _put_rows(self, array: np.ndarray) -> jax.Array:
-        return jax.make_array_from_callback(array.shape, self._by_row, array.__getitem__)
 
 
 def _token_states(network: Network, weights: Weights, batch: Batch, layer: int | None) -> jax.Array:

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from mlm_tpu.console import ProgressBar
-from mlm_tpu.errors import UserError
-from mlm_tpu.inference.fill_mask import mask_ids
-from mlm_tpu.inference.overlong import Piece, TokenizedRecords
+from mlm_tpu.inference.masked_lm import require_masked_lm
+from mlm_tpu.inference.overlong import RecordPiece, TokenizedRecords
 from mlm_tpu.inference.queries import Query
 from mlm_tpu.inference.runner import Runner
 from mlm_tpu.models.network import Weights
@@ -16,14 +15,10 @@ from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 class PseudoLikelihood:
     def __init__(self, runner: Runner, weights: Weights, tokenizer: Tokenizer) -> None:
-        if runner.spec.traits.has_decoder:
-            raise UserError(
-                f"A pseudo-log-likelihood needs a masked LM, and this is a {runner.spec.model_type} model.\n"
-                "Use `evaluate` for its loss."
-            )
+        remedy = "Use the pretrained model if it is an encoder. For a T5, `evaluate` gives the loss."
         self._runner = runner
         self._weights = weights
-        self._mask_id = mask_ids(runner.spec, tokenizer)[0]
+        self._mask_id = require_masked_lm(runner.spec, tokenizer, "A pseudo-log-likelihood", remedy)
 
     def __call__(self, records: TokenizedRecords, bar: ProgressBar) -> np.ndarray:
         """[records], with NaN for one without tokens. The bar counts tokens."""
@@ -36,7 +31,7 @@ class PseudoLikelihood:
             bar.done += 1
         return scores
 
-    def _mask_each_token(self, pieces: list[Piece]) -> Iterator[Query]:
+    def _mask_each_token(self, pieces: list[RecordPiece]) -> Iterator[Query]:
         for piece in pieces:
             for position in piece.own_tokens:
                 masked = piece.ids.copy()

@@ -15,6 +15,7 @@ import numpy as np
 from mlm_tpu import console
 from mlm_tpu.config.sources import ReadingOptions, Source
 from mlm_tpu.errors import UserError
+from mlm_tpu.inference.masked_lm import require_masked_lm
 from mlm_tpu.inference.queries import Query
 from mlm_tpu.inference.runner import Runner
 from mlm_tpu.models.network import Weights
@@ -27,6 +28,7 @@ from mlm_tpu.tokenization.tokenizer import Tokenizer
 
 _SUBSTITUTION = re.compile(r"([A-Z])([0-9]{1,9})([A-Z])")
 _MIN_AGREEMENT = 0.9  # the share of the sites that an offset must explain to be offered
+_MIN_SITES = 5  # Some offset explains fewer by chance, even if they are typos.
 _MAX_QUOTED_CHARACTERS = 60
 
 
@@ -73,15 +75,7 @@ def mutated_positions(variants: Iterable[Variant]) -> set[int]:
 
 def require_residue_model(spec: ModelSpec, tokenizer: Tokenizer, wild_type: str) -> None:
     """Refuse a model that cannot score this wild type's variants."""
-    if spec.traits.has_decoder:
-        raise UserError(
-            f"Variant scores need a masked LM, and this is a {spec.model_type} model.\nUse an encoder, such as ESM-2."
-        )
-    if spec.head != "pretraining" or tokenizer.special_token_id("mask_token") is None:
-        raise UserError(
-            "Variant scores need a masked LM's head and its mask token, which this model lacks.\n"
-            "Use the pretrained model."
-        )
+    require_masked_lm(spec, tokenizer, "Scoring variants", "Use a pretrained encoder, such as ESM-2.")
     if not tokenizer.residues:
         raise UserError(
             "Variant scores need one token for each residue, and this model's tokenizer has other tokens.\n"
@@ -183,6 +177,8 @@ def _remedy(variants: list[Variant], wild_type: str, offset: int) -> str:
     share = f"{agreeing[likely]:,} of the {len(sites):,} mutated site(s)"
     if agreeing[likely] < _MIN_AGREEMENT * len(sites):
         return "Check that the variants belong to this wild type: no offset makes them agree with it."
+    if len(sites) < _MIN_SITES:
+        return "Correct the variant, or set offset (--offset) if its positions are not counted from the first residue."
     if likely == offset:
         return f"Correct or remove the variant: {share} agree."
     return f"Set offset (--offset) to {likely}, which is subtracted from each position: then {share} agree."

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 
 from mlm_tpu.models.attention import AttentionMask
 from mlm_tpu.models.dropout import Dropout
-from mlm_tpu.models.heads.cross_entropy import VocabProjection
 from mlm_tpu.models.objective import Batch, Model
 from mlm_tpu.models.stack import unstack
 
@@ -120,11 +119,8 @@ class CachedDecoder:
         return self._compute.shard_activations(x + block.ffn(block.ffn_norm(x), dropout))
 
     def _logits(self, states: jax.Array) -> jax.Array:
-        head = self._model.head
-        if head.spec.tied:
-            states *= head.spec.width**-0.5
-        table = head.output or self._model.backbone.tokens
-        return VocabProjection(table.embedding[...], None, head.spec.vocab_size)(states)
+        states, projection = self._model.head.with_projection(self._model.backbone, states)
+        return projection(states)
 
 
 def _write(past: KeysAndValues, new: KeysAndValues, start: tuple[int | jax.Array, ...]) -> KeysAndValues:

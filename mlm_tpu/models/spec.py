@@ -18,6 +18,9 @@ class HeadSpec:
     task: FineTuningTask
     labels: tuple[str, ...] = ()  # the name of each output: classes, tags, or the one number of a regression
     multi_label: bool = False
+    # Its inputs in fine-tuning. They are unknown, None and 0, for a model from elsewhere.
+    takes_pairs: bool | None = None
+    max_length: int = 0
     # Text to text
     source_prefix: str = ""
     max_target_length: int = 128

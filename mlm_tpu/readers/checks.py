@@ -24,7 +24,7 @@ _MAX_FILES_WITHOUT_PROGRESS_BAR = 200
 _MAX_REMOTE_FILES = 32  # Each costs requests.
 
 
-def check_corpus(corpus: Corpus, files: Sequence[Location] | None = None) -> list[str]:
+def check_corpus(corpus: Corpus, files: Sequence[Location] | None = None, *, only_warn: bool = False) -> list[str]:
     """Refuse a corpus that looks misread, and return warnings about what is only doubtful."""
     files = files or _files_to_check(corpus.files)
     warnings: dict[str, list[str]] = {}
@@ -33,7 +33,7 @@ def check_corpus(corpus: Corpus, files: Sequence[Location] | None = None) -> lis
         if len(files) > _MAX_FILES_WITHOUT_PROGRESS_BAR:
             bar = stack.enter_context(console.progress_bar(f"Checking {corpus.key}", len(files)))
         for finding in _findings(corpus, _samples(corpus, files, bar)):
-            if finding.refuses:
+            if finding.refuses and not only_warn:
                 raise UserError(finding.message)
             warnings.setdefault(finding.kind, []).append(finding.message.replace("\n", " "))
     return [f"{first} ({len(more):,} more like it)" if more else first for first, *more in warnings.values()]

@@ -52,10 +52,13 @@ class Row(NamedTuple):
         return f"{self.file}, line {self.place}" if isinstance(self.place, int) else f"{self.file}, {self.place}"
 
 
-def read_rows(corpus: Corpus, context: ReadContext, bar: ProgressBar | None = None) -> Iterator[Row]:
+def read_rows(
+    corpus: Corpus, context: ReadContext, bar: ProgressBar | None = None, *, keep_dropped: bool = False
+) -> Iterator[Row]:
     """Every row in file order, after data.transform. `bar` counts bytes.
 
     Rows with empty cells are yielded too. As in pretraining, data.max_records counts only those that have a text.
+    With `keep_dropped`, a row that data.transform drops is yielded without its text.
     """
     rows_with_text = 0
     with closing(_raw_rows(corpus, context, bar)) as rows:
@@ -63,6 +66,8 @@ def read_rows(corpus: Corpus, context: ReadContext, bar: ProgressBar | None = No
             transformed = _transform(row, corpus, context)
             if transformed is None:
                 context.counts["dropped"] += 1
+                if keep_dropped:
+                    yield row._replace(text="")
             else:
                 yield transformed
             rows_with_text += bool(row.text)

@@ -42,7 +42,7 @@ def check_columns(corpus: Corpus, sample: Sample) -> Iterator[Finding]:
             yield Finding(kind, f"{cause}\nCheck data.column.")
         else:
             hint = _describe_alternatives(detected)
-            remedy = "Set data.column to the column with the records, or to this one to train on it all the same."
+            remedy = "Set data.column to the column with the records, or to this one to read it all the same."
             yield Finding(kind, f"{cause}{hint}\n{remedy}", refuses=bool(hint) or kind in NEVER_TEXT)
 
 

@@ -9,7 +9,7 @@ from mlm_tpu.readers.csv_detection import has_usual_header, looks_like_csv
 from mlm_tpu.readers.samples import NEVER_TEXT, Finding, Sample, classify, example_of, transformed
 
 _MIN_TABLE_ROWS = 3
-_AS_IT_IS = "or set data.format=text to train on it as it is."
+_AS_IT_IS = "or set data.format=text to read it as it is."
 
 
 def check_text(corpus: Corpus, sample: Sample) -> Iterator[Finding]:

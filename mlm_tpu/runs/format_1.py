@@ -41,6 +41,8 @@ _HEAD_FIELDS = {
     "task": "task",
     "labels": "labels",
     "multi_label": "multi_label",
+    "takes_pairs": "takes_pairs",
+    "max_length": "max_length",
     "source_prefix": "source_prefix",
     "max_target_length": "max_target_length",
     "num_beams": "num_beams",
@@ -99,6 +101,6 @@ def _head_from_json(stored: dict[str, Any] | None) -> HeadSpec | Literal["pretra
     """Only a fine-tuning run stores its head."""
     if stored is None:
         return "pretraining"
-    fields = {field: stored[name] for name, field in _HEAD_FIELDS.items()}
+    fields = {field: stored[name] for name, field in _HEAD_FIELDS.items() if name in stored}
     fields["labels"] = tuple(fields["labels"])
     return HeadSpec(**fields)

@@ -84,9 +84,9 @@ class Classes:
     def require_known(self, row: Row, missing_from: str) -> None:
         for label in labels_of(row):
             if label not in self.ids:
-                listed = ", ".join(map(_quote, list(self.ids)[:_LISTED_CLASSES]))
+                listed = ", ".join(map(quote, list(self.ids)[:_LISTED_CLASSES]))
                 more = f" and {len(self.ids) - _LISTED_CLASSES:,} more" if len(self.ids) > _LISTED_CLASSES else ""
-                raise BadRow(f"the label {_quote(label)} is not in {missing_from}, which has {listed}{more}")
+                raise BadRow(f"the label {quote(label)} is not in {missing_from}, which has {listed}{more}")
 
     def encode(self, row: Row) -> list[int]:
         return [self.ids[label] for label in labels_of(row)]
@@ -120,26 +120,29 @@ def _as_tags(label: Cell, words: int, *, is_sequence: bool) -> list[str]:
 def _require_number(label: Cell) -> None:
     if isinstance(label, list):
         raise BadRow("the label is a list, and regression takes one number")
-    if not abs(_as_number(label)) < _MAX_FLOAT32:
-        raise BadRow(f"the label {_quote(label)} is not a finite number, such as 0.5 or 1e-3")
+    number = as_number(label)
+    if number is None or abs(number) >= _MAX_FLOAT32:
+        raise BadRow(f"the label {quote(label)} is not a finite number, such as 0.5 or 1e-3")
 
 
-def _as_number(text: str) -> float:
+def as_number(label: str) -> float | None:
+    """None unless it is a finite number."""
     try:
-        return float(text)
+        number = float(label)
     except ValueError:
-        return math.nan
+        return None
+    return number if math.isfinite(number) else None
 
 
 def _natural_order(label: str) -> tuple[float, str]:
     """Numbers come first, by their value: 2 stands before 10."""
-    number = _as_number(label)
-    return number if math.isfinite(number) else math.inf, label
+    number = as_number(label)
+    return math.inf if number is None else number, label
 
 
 def _require_usable_count(found: set[str]) -> None:
     if len(found) < 2:
-        only = f"only the label {_quote(min(found))}" if found else "no label"
+        only = f"only the label {quote(min(found))}" if found else "no label"
         raise UserError(
             f"The training rows have {only}, so there is nothing to learn.\n"
             "Check data.label, and data.max_records if the file is sorted by label."
@@ -151,5 +154,5 @@ def _require_usable_count(found: set[str]) -> None:
         )
 
 
-def _quote(label: str) -> str:
+def quote(label: str) -> str:
     return repr(label[:_MAX_QUOTED_CHARACTERS])

@@ -20,6 +20,7 @@ NUMBER_METRICS = ("spearman", "pearson")
 TAG_METRICS = ("f1", "precision", "recall", "accuracy")
 _ROUGE_TYPES = ("rouge1", "rouge2", "rougeL")
 TEXT_METRICS = ("exact_match", *_ROUGE_TYPES, "bleu")
+ALL_METRICS = tuple(dict.fromkeys(CLASS_METRICS + MULTI_LABEL_METRICS + TAG_METRICS + NUMBER_METRICS + TEXT_METRICS))
 
 _PREFIXES = {"B": "B", "I": "I", "E": "E", "S": "S", "M": "I", "L": "E", "U": "S"}  # BMES and BILOU, as IOBES
 _PREFIXED_TAG = re.compile(rf"(?P<prefix>[{''.join(_PREFIXES)}])[-_](?P<type>.+)")

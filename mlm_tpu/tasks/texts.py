@@ -66,10 +66,10 @@ def encode_texts(
     return apply_template(template, kept, truncated=int(np.count_nonzero(np.sum(lengths, axis=0) > room)))
 
 
-def room_for_text(template: Template, max_length: int) -> int:
+def room_for_text(template: Template, max_length: int, key: str = "batch.max_length") -> int:
     room = max_length - template.special_tokens
     if room < template.texts:
-        raise UserError(f"batch.max_length ({max_length}) leaves no room for text.\nRaise it.")
+        raise UserError(f"{key} ({max_length}) leaves no room for text.\nRaise it.")
     return room
 
 

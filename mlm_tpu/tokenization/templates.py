@@ -8,7 +8,7 @@ import tokenizers
 _PROBE_IDS = (2**31 - 1, 2**31 - 2)  # for the first text and the second. No vocabulary has them.
 
 
-class Piece(NamedTuple):
+class TemplatePiece(NamedTuple):
     """A special token, or the place of a whole text."""
 
     text: int | None  # 0 for the first text, 1 for the second, and None for a special token
@@ -18,7 +18,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Template:
-    pieces: tuple[Piece, ...]
+    pieces: tuple[TemplatePiece, ...]
 
     @property
     def texts(self) -> int:
@@ -34,7 +34,7 @@ def read_template(backend: tokenizers.Tokenizer, *, pair: bool) -> Template:
     first, second = map(_probe, _PROBE_IDS)
     templated = backend.post_process(first, second if pair else None)
     pieces = [
-        Piece(_PROBE_IDS.index(token_id) if token_id in _PROBE_IDS else None, token_id, token_type)
+        TemplatePiece(_PROBE_IDS.index(token_id) if token_id in _PROBE_IDS else None, token_id, token_type)
         for token_id, token_type in zip(templated.ids, templated.type_ids, strict=True)
     ]
     return Template(tuple(pieces))

@@ -11,25 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from mlm_tpu.config.sources import SPLITS
+from mlm_tpu.tasks.metrics import ALL_METRICS
 from mlm_tpu.tracking.jsonl import MetricsLine
 
 # Those that are at most 1, and so share an axis.
-VALIDATION_SCORES = (
-    "accuracy",
-    "token_accuracy",
-    "exact_match",
-    "f1",
-    "f1_micro",
-    "precision",
-    "recall",
-    "mcc",
-    "pearson",
-    "spearman",
-    "rouge1",
-    "rouge2",
-    "rougeL",
-    "bleu",
-)
+VALIDATION_SCORES = ("token_accuracy", *ALL_METRICS)
 _ROW_INCHES = 3.2
 _MAX_POINTS = 1500
 _MAX_MARKED_POINTS = 19

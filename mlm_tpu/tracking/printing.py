@@ -11,7 +11,7 @@ _TRAIN_FORMATS = {
     "mfu": "MFU {:.0%}",
     "data_wait": "data wait {:.0%}",
 }
-_SCORE_FORMATS = {"accuracy": ".1%", "token_accuracy": ".1%", "exact_match": ".1%", "perplexity": ",.2f"}
+_SCORE_FORMATS = {"accuracy": ".2%", "token_accuracy": ".2%", "exact_match": ".2%", "perplexity": ",.2f"}
 
 
 class PrintingTracker:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from mlm_tpu import UserError
+from mlm_tpu.commands.load_model import load_on_local_devices
 from mlm_tpu.commands.stages.model_source import open_model, open_model_tokenizer
 from mlm_tpu.models.network import Network
 from mlm_tpu.runs.folder import RunFolder
@@ -54,6 +55,15 @@ def test_a_run_gives_its_exported_step_or_the_one_that_is_named(run, step_of, tm
     change_summary(run, exported_step=8)
     shutil.rmtree(run / "hf")
     assert step_of(run) == 8
+
+
+def test_a_damaged_export_does_not_matter_beside_its_checkpoint(run, step_of):
+    (run / "hf" / "model.safetensors").write_text("damaged")
+    (run / "hf" / "config.json").write_text("{")
+    assert step_of(run) == 12
+    _, weights, _ = load_on_local_devices(str(run))
+    stored = open_model(f"{run}@12").read_tensor("cls.predictions.transform.dense.bias", (32,))
+    np.testing.assert_array_equal(weights["head.bias"], stored)
 
 
 def test_a_run_that_has_not_ended_gives_its_latest_step(run, step_of):

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import sys
 import tracemalloc
 
@@ -12,7 +13,7 @@ from rich.console import Console
 import mlm_tpu
 from mlm_tpu import console
 from mlm_tpu.commands import predict_files
-from mlm_tpu.commands.predict import load_on_local_devices
+from mlm_tpu.commands.load_model import load_on_local_devices
 from mlm_tpu.inference.embedding import Embedder
 from mlm_tpu.inference.model import LoadedModel
 from mlm_tpu.inference.runner import Runner
@@ -111,10 +112,12 @@ def test_an_overlong_record_in_the_last_chunk_is_refused_before_any_output(folde
     assert (printed.out, "the first is record 10, with 70" in printed.err) == ("", True)
 
 
-@pytest.mark.parametrize("name", ["embed", "score", "predict"])
-def test_a_misread_file_and_a_key_without_effect_are_refused(folder, command, fasta, tmp_path, name):
+@pytest.mark.parametrize(("name", "status"), [("embed", 0), ("score", 0), ("predict", 2)])  # It is not fine-tuned.
+def test_a_misread_file_is_warned_of_and_a_key_without_effect_refused(folder, command, fasta, tmp_path, name, status):
     table = write_lines(tmp_path / "a.txt", ["id,sequence", "1,MKV", "2,MKL"])
-    assert "starts like a table" in command(name, folder, table, status=2).err
+    printed = command(name, folder, table, status=status)
+    assert re.search("Warning: .*starts like a table", printed.err)
+    assert len(json_lines(printed.out)) == (0 if status else 3)
     assert "data.label has no effect here" in command(name, folder, fasta, "data.label=x", status=2).err
 
 

@@ -178,7 +178,7 @@ def test_a_kind_that_does_not_suit_the_model_is_refused(model, entries, tokenize
 
 def test_plan_makes_the_checks(corpus, entries, command, tmp_path):
     arguments = tiny_arguments(corpus, tmp_path, "model.arch=t5", override(entries["pairs"]))
-    assert "Evaluation pairs: Minimal pairs need a masked LM" in command("plan", *arguments, status=2).err
+    assert "Evaluation pairs: Scoring minimal pairs needs a masked LM" in command("plan", *arguments, status=2).err
 
 
 def test_flips_file_serves_as_both_splits(model):

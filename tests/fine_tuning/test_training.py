@@ -126,6 +126,49 @@ def test_a_task_is_learned_and_pytorch_gives_its_export_our_scores(fine_tuned, c
     assert ours["train_programs"] == 1
 
 
+def score_predictions(case, rows, predictions):
+    """The name and value of the case's first metric."""
+    labels = [row["label"] for row in rows]
+    if case == "numbers":
+        return "spearman", spearmanr(labels, predictions).statistic
+    if case == "tags":
+        return "f1", seqeval.metrics.f1_score(labels, predictions)
+    pairs = list(zip(labels, predictions, strict=True))
+    if case == "texts":
+        scorer = RougeScorer(["rouge1"], use_stemmer=True)
+        return "rouge1", np.mean([scorer.score_multi(*pair)["rouge1"].fmeasure for pair in pairs])
+    return "accuracy", np.mean([label == prediction for label, prediction in pairs])
+
+
+@each_case
+def test_predict_gives_the_scores_of_validation(fine_tuned, case):
+    rows = labelled.rows(case, 40, seed=1)
+    pairs = [row["second"] for row in rows] if case == "pairs" else None
+    lines = mlm_tpu.load_model(fine_tuned(case)).predict([row["text"] for row in rows], pairs)
+    name, value = score_predictions(case, rows, [line["prediction"] for line in lines])
+    assert value == pytest.approx(summary(fine_tuned(case))[f"validation_{name}"], rel=1e-3)
+
+
+def drop_otters(text):
+    return None if "otter" in text else text
+
+
+def test_predict_reads_the_runs_columns_and_refuses_a_file_without_pairs(fine_tuned, command, tmp_path):
+    folder = fine_tuned("pairs")
+    rows = labelled.rows("pairs", 40, seed=1)
+    file = labelled.write_rows(tmp_path / "a.jsonl", rows)
+    printed = command("predict", folder, file, f"data.transform={__name__}:drop_otters")
+    assert "the pair in the column 1 ('second')" in printed.err
+    predictions = [json.loads(line)["prediction"] for line in printed.out.splitlines()]
+    has_otter = ["otter" in row["text"] + row["second"] for row in rows]
+    assert any(has_otter)
+    assert [prediction is None for prediction in predictions] == has_otter
+
+    singles = labelled.write_rows(tmp_path / "b.jsonl", [{"text": row["text"]} for row in rows])
+    for model in (folder, folder / "hf"):
+        assert "fine-tuned on pairs" in command("predict", model, singles, status=2).err
+
+
 @each_case
 def test_the_step_is_lowered_for_a_tpu_in_bfloat16(model_and_data, case, tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "Placement", TpuPlacement)

@@ -208,10 +208,10 @@ def test_an_export_says_nothing_of_the_head_that_the_model_was_loaded_with(
 def test_the_card_has_every_score_and_no_label_can_break_it(tokenizers, tmp_path):
     labels = ("a {b}", "```\n---\n# <script>", "é")
     network, weights, tokenizer = with_head("bert", tokenizers, head=HeadSpec("classification", labels))
-    scores = {"loss": 0.5, "f1": 0.25, "targets": 1200, "mcc": None, "a|b": 1.0}
+    scores = {"loss": 0.5, "f1": 0.25, "targets": 1200, "mcc": None, "loss/private.txt": 1.0}
     lines = (export(tmp_path / "hf", network.spec, weights, tokenizer, scores) / "README.md").read_text().splitlines()
     rows = [line for line in lines if line.startswith("| ")][1:]
-    assert rows == ["| loss | 0.5000 |", "| f1 | 0.2500 |", "| targets | 1,200 |", r"| a\|b | 1.0000 |"]
+    assert rows == ["| loss | 0.5000 |", "| f1 | 0.2500 |"]
     assert [tuple(json.loads(line)) for line in lines if line.startswith("    ")] == [labels]
 
 

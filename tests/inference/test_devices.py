@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from mlm_tpu.commands.predict import load_on_local_devices
+from mlm_tpu.commands.load_model import load_on_local_devices
 from mlm_tpu.config.schema import MeshConfig
 from mlm_tpu.distributed.mesh import Placement, create_mesh
 from mlm_tpu.distributed.sharding import shard_weights

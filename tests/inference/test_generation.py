@@ -10,7 +10,6 @@ import pytest
 import torch
 import transformers
 
-from mlm_tpu import UserError
 from mlm_tpu.config.schema import MeshConfig
 from mlm_tpu.console import ProgressBar
 from mlm_tpu.distributed.mesh import Placement, create_mesh
@@ -142,9 +141,7 @@ def test_a_tpus_program_lowers_and_does_not_grow_with_depth(t5):
     assert count_matmuls(2) == count_matmuls(24) > 0
 
 
-def test_no_inputs_give_no_outputs_and_no_beams_are_refused(t5):
+def test_no_inputs_give_no_outputs(t5):
     model = t5("1.0")
     generator = Generator(model.spec, placement_as("cpu"))
     assert generate(generator, model.weights, [], 1) == []
-    with pytest.raises(UserError, match="num_beams is 0"):
-        generate(generator, model.weights, INPUTS, 0)

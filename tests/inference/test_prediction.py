@@ -60,15 +60,17 @@ def test_multi_label_names_the_classes_above_one_half(exported):
     folder = exported("roberta", HeadSpec("classification", CLASSES, multi_label=True))
     expected = logits(folder, TEXTS).sigmoid().numpy()
     assert 0 < (expected > 0.5).mean() < 1
-    for ours, row in zip(mlm_tpu.load_model(folder).predict(TEXTS), expected, strict=True):
+    padded = [f" {text}\n" for text in TEXTS]  # Training strips its cells.
+    for ours, row in zip(mlm_tpu.load_model(folder).predict(padded), expected, strict=True):
         assert ours["prediction"] == np.array(CLASSES)[row > 0.5].tolist()
         assert list(ours["probabilities"].values()) == pytest.approx(row, abs=1e-5)
 
 
-def test_regression_gives_pytorchs_number_for_the_length_asked(exported):
-    folder = exported("esm", HeadSpec("regression", ("score",)))
-    expected = logits(folder, TEXTS, max_length=12)[:, 0].tolist()
-    ours = mlm_tpu.load_model(folder).predict(TEXTS, max_length=12)
+@pytest.mark.parametrize(("asked", "length"), [(None, 8), (12, 12)])
+def test_regression_gives_pytorchs_number_for_the_length_asked_or_trained_on(exported, asked, length):
+    folder = exported("esm", HeadSpec("regression", ("score",), max_length=8))
+    expected = logits(folder, TEXTS, max_length=length)[:, 0].tolist()
+    ours = mlm_tpu.load_model(folder).predict(TEXTS, max_length=asked)
     assert ours == [{"prediction": pytest.approx(number, abs=1e-5)} for number in expected]
 
 
@@ -133,6 +135,9 @@ def test_t5_writes_what_pytorch_generates(exported, head, options, prefix, beams
         ("t5 1.1", "pretraining", {"pairs": ["b"]}, "takes no pairs"),
         ("t5 1.1", "pretraining", {"num_beams": 0}, "Set it to 1 or more"),
         ("bert", HeadSpec("classification", CLASSES), {"pairs": ["b", "c"]}, "Give one for each text"),
+        ("t5 1.1", "pretraining", {"max_new_tokens": 10**6}, "the limit is 16,384"),
+        ("t5 1.1", "pretraining", {"max_length": 10**6}, "the model takes 262,144"),
+        ("bert", HeadSpec("classification", CLASSES, takes_pairs=False), {"pairs": ["b"]}, "on single texts"),
         ("bert", HeadSpec("classification", CLASSES), {"num_beams": 2}, "generates no text"),
         ("bert", HeadSpec("classification", CLASSES), {"max_length": 65}, "the model takes 64"),
         ("bert", HeadSpec("classification", CLASSES), {"max_length": 2}, "no room for text"),

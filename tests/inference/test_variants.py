@@ -60,6 +60,11 @@ def test_a_bad_variant_is_refused_with_its_line(text, message):
         parse(["K2A", text], "MKLV")
 
 
+def test_no_offset_is_offered_from_one_typo():
+    with pytest.raises(UserError, match="Correct the variant"):
+        parse(["K3A"], "MKLV")
+
+
 @pytest.mark.parametrize("offset", [-1, 23, 500])
 def test_the_offset_that_is_offered_puts_the_variants_right(offset):
     shifted = to_alanine(*range(1, 40), offset=offset)

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from mlm_tpu import UserError
-from mlm_tpu.commands import predict
+from mlm_tpu.commands import predict_input
 from mlm_tpu.commands.stages.inputs import read_inputs
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.readers.context import ReadContext
@@ -129,5 +129,6 @@ def test_what_needs_text_refuses_token_ids(tmp_path):
         read_inputs(tiny(file, tmp_path / "run"))
     with pytest.raises(UserError, match=r"holds token ids, but data.transform"):
         read(file, transform="html:unescape")
+    corpus = predict_input.open_corpus(str(file), [])
     with pytest.raises(UserError, match="not text"):
-        predict.read_records(str(file), [])
+        list(predict_input.read_records(corpus, ReadContext(corpus.options), None))

@@ -1,7 +1,7 @@
 """The stage that makes a fine-tuning run's splits: it settles the classes and the head, and encodes every row."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
@@ -57,6 +57,7 @@ def prepare_labelled_dataset(inputs: RunInputs) -> LabelledDataset:
     task_name = cast(FineTuningTask, config.objective.name)
     rows = read_labelled_rows(inputs.sources.corpora, task_name, inputs.tokenizer)
     head, task = _make_head_and_task(inputs, task_name, rows)  # before the holdout, which may take all of a rare class
+    head = _with_inputs(head, inputs, rows)
     count_duplicates(rows, remove=config.data.deduplicate)
     hold_out(rows, config.data.holdout)
 
@@ -97,6 +98,16 @@ def _make_head_and_task(inputs: RunInputs, name: FineTuningTask, rows: LabelledR
             require_each(split, require_one_label, "Keep one, since the model is trained to give one class.")
     task = MultiLabelClassification if multi_label else Classification
     return HeadSpec(name, classes.names, multi_label), task(tokenizer, classes, max_length)
+
+
+def _with_inputs(head: HeadSpec, inputs: RunInputs, rows: LabelledRows) -> HeadSpec:
+    """A resumed run's head keeps what it was trained on, even if it is evaluated on something else."""
+    if inputs.resumed:
+        earlier = _earlier_head(inputs, head.task)
+        return replace(head, takes_pairs=earlier.takes_pairs, max_length=earlier.max_length)
+    has_pair = {row.pair is not None for row in rows.splits["train"]}
+    takes_pairs = has_pair.pop() if len(has_pair) == 1 else None
+    return replace(head, takes_pairs=takes_pairs, max_length=inputs.config.batch.max_length)
 
 
 def _earlier_head(inputs: RunInputs, name: FineTuningTask) -> HeadSpec:

@@ -1,13 +1,14 @@
 """A run's model as a slice's workers will make it, without reading any weights or labels."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, cast
 
 from mlm_tpu import storage, storage_errors
 from mlm_tpu.architectures import FineTuningTask
-from mlm_tpu.commands.stages.model import new_model_spec, with_head
-from mlm_tpu.commands.stages.model_source import _exported_step, _find_run, require_another_run
+from mlm_tpu.commands.stages.model import new_model_spec
+from mlm_tpu.commands.stages.model_source import find_checkpoint, find_run, require_another_run
 from mlm_tpu.commands.stages.scoring import choose_best_metric
 from mlm_tpu.commands.stages.task import require_usable_tokenizer
 from mlm_tpu.config.schema import Config, ObjectiveConfig
@@ -19,13 +20,11 @@ from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.models.network import Network
 from mlm_tpu.models.objective import Metric
 from mlm_tpu.models.spec import HeadSpec, ModelSpec
-from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.tasks import metrics
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 from mlm_tpu.tpu import hub_access
 from mlm_tpu.tpu.reachability import is_hub_name
-from mlm_tpu.training.checkpoint_steps import complete_steps
 
 _KEY = "model.init_from"
 _FLOAT32_BYTES = 4
@@ -89,7 +88,7 @@ def _with_smallest_head(spec: ModelSpec, settings: ObjectiveConfig) -> ModelSpec
     """Unless the config names the classes, only the data does. Then one output stands for them."""
     if not settings.is_fine_tuning:
         return spec
-    return with_head(spec, HeadSpec(cast(FineTuningTask, settings.name), settings.labels or ("unknown",)))
+    return replace(spec, head=HeadSpec(cast(FineTuningTask, settings.name), settings.labels or ("unknown",)))
 
 
 def _require_pretraining_head(init_from: ModelSpec) -> None:
@@ -102,29 +101,12 @@ def _require_pretraining_head(init_from: ModelSpec) -> None:
 
 def _describe_stored(source: str, may_be_tied: bool) -> InitialModel:
     """A run, `RUN@STEP` or a Hugging Face folder, as `open_model` would open it."""
-    run, step = _find_run(source, _KEY)
-    if run is None:
-        return _describe_files(source, _list_folder(storage.locate(source)), may_be_tied)
-    _require_step(run, step)
-    manifest = run.read_manifest()
-    if manifest is None:
-        return _describe_files(source, _list_folder(run.hf), may_be_tied)
-    # A checkpoint is exported to the worker's disk, so it takes as much of it as a download of the export.
-    return InitialModel(manifest.spec, Network(manifest.spec).count_parameters() * _FLOAT32_BYTES)
-
-
-def _require_step(run: RunFolder, step: int | None) -> None:
-    steps = complete_steps(run.checkpoints)
-    has_export = (run.hf / "model.safetensors").exists()
-    if has_export and step in (None, _exported_step(run, steps)):
-        return
-    if not steps:
-        raise UserError(f"{_KEY}: {run.path} holds no checkpoint.\nGive a run that has saved one.")
-    if step is not None and step not in steps:
-        raise UserError(
-            f"{_KEY}: {run.path} has no checkpoint of step {step}.\n"
-            f"Put one of these steps after an @: {', '.join(map(str, steps))}."
-        )
+    checkpoint = find_checkpoint(source, _KEY)
+    if checkpoint:  # It is exported to the worker's disk, so it takes as much of it as a download of the export.
+        spec = checkpoint.manifest.spec
+        return InitialModel(spec, Network(spec).count_parameters() * _FLOAT32_BYTES)
+    run, _ = find_run(source, _KEY)
+    return _describe_files(source, _list_folder(run.hf if run else storage.locate(source)), may_be_tied)
 
 
 def _list_folder(folder: storage.Location) -> hub_access.ModelFiles:
@@ -156,4 +138,4 @@ def _describe_files(source: str, files: hub_access.ModelFiles, may_be_tied: bool
         config = AutoConfig.from_pretrained(folder).to_dict()
     spec = spec_without_weights(config, may_be_tied=may_be_tied)
     classifier = None if spec.traits.has_decoder else classifier_from_config(config)
-    return InitialModel(with_head(spec, classifier) if classifier else spec, files.weight_bytes)
+    return InitialModel(replace(spec, head=classifier) if classifier else spec, files.weight_bytes)

@@ -8,7 +8,7 @@ from mlm_tpu.config.schema import Config, ModelConfig
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.configs import without_token_ids
 from mlm_tpu.hf.own_vocabulary import require_own_vocabulary
-from mlm_tpu.models.spec import HeadSpec, ModelSpec
+from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tasks.special_tokens import require_special_token
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
@@ -29,7 +29,7 @@ def resolve_config(config: Config, init_from: ModelSpec | None) -> Config:
 def new_model_spec(
     settings: ModelConfig, init_from: ModelSpec | None, tokenizer: Tokenizer, max_length: int
 ) -> ModelSpec:
-    """The model of a run that is yet to begin, under its pretraining head. `with_head` gives it another."""
+    """The model of a run that is yet to begin, under its pretraining head."""
     pad_id = require_special_token(tokenizer, "pad_token", needed_by="the model")
     mask_id = tokenizer.special_token_id("mask_token")
     if not init_from:
@@ -59,7 +59,3 @@ def new_model_spec(
     assert settings.init_from
     require_own_vocabulary(settings.init_from, init_from, tokenizer, open_model_tokenizer)
     return replace(init_from, head="pretraining")
-
-
-def with_head(spec: ModelSpec, head: HeadSpec) -> ModelSpec:
-    return replace(spec, head=head)

@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from mlm_tpu import console, storage
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.pretrained import Pretrained, open_pretrained
+from mlm_tpu.hf.tokenizer_files import with_exported_template
 from mlm_tpu.runs.folder import RunFolder
+from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.runs.side_files import read_summary
 from mlm_tpu.tokenization.loading import load_tokenizer
 from mlm_tpu.tokenization.tokenizer import Tokenizer
@@ -23,34 +26,56 @@ _MODEL_SUFFIXES = (".json", ".safetensors")
 _TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
 
 
-def open_model(source: str, key: str = "model.init_from") -> Pretrained:
-    """A run gives the step that it exported, or else its latest. `key` is what errors call the source."""
-    run, wanted_step = _find_run(source, key)
-    if run is None:
-        return _open_folder(source, source, key)
+class RunCheckpoint(NamedTuple):
+    run: RunFolder
+    manifest: Manifest
+    step: int
 
+
+def open_model(source: str, key: str = "model.init_from") -> Pretrained:
+    """`key` is what errors call the source."""
+    checkpoint = find_checkpoint(source, key)
+    if checkpoint:
+        return _open_checkpoint(checkpoint, source, key)
+    run, _ = find_run(source, key)
+    return _open_folder(str(run.hf) if run else source, source, key)
+
+
+def find_checkpoint(source: str, key: str) -> RunCheckpoint | None:
+    """That of the step which the source names, or else of the step that its run exported, or else the latest.
+
+    None if a Hugging Face folder must be read: the source is no run, or only its export is left of that step.
+    """
+    run, step = find_run(source, key)
+    if run is None:
+        return None
+    manifest = run.read_manifest()
     steps = complete_steps(run.checkpoints)
-    exported_step = _exported_step(run, steps)
-    step = exported_step if wanted_step is None else wanted_step
-    is_exported = step == exported_step and (step is not None or not steps)
-    if is_exported and (run.hf / "model.safetensors").exists():
-        return _open_folder(str(run.hf), source, key)
+    exported_step = _exported_step(run, manifest, steps)
+    if step is None:
+        step = max(steps, default=None) if exported_step is None else exported_step
+
+    if manifest and step is not None and step in steps:
+        return RunCheckpoint(run, manifest, step)
+    if step == exported_step and (run.hf / "model.safetensors").exists():
+        return None
     if not steps:
         raise UserError(f"{key}: {run.path} holds no checkpoint.\nGive a run that has saved one.")
-    if step is not None and step not in steps:
-        raise UserError(
-            f"{key}: {run.path} has no checkpoint of step {step}.\n"
-            f"Put one of these steps after an @: {', '.join(map(str, steps))}."
-        )
-    return _open_checkpoint(run, step or steps[-1], source, key)
+    if not manifest:
+        raise UserError(f"{key}: {run.manifest} is missing.\nRestore it from a copy.")
+    raise UserError(
+        f"{key}: {run.path} has no checkpoint of step {step}.\n"
+        f"Put one of these steps after an @: {', '.join(map(str, steps))}."
+    )
 
 
 def open_model_tokenizer(source: str, key: str = "model.init_from", lowercase: bool | None = None) -> Tokenizer:
     """The tokenizer of what `open_model` opens. No weight is read."""
-    run, _ = _find_run(source, key)
+    run, _ = find_run(source, key)
     location = str(run.hf) if run else source
-    if run and run.manifest.exists() and run.tokenizer.exists():
-        tokenizer = Tokenizer.open(run.tokenizer)
+    manifest = run.read_manifest() if run else None
+    if run and manifest and run.tokenizer.exists():
+        tokenizer = with_exported_template(Tokenizer.open(run.tokenizer), manifest.spec, manifest.config)
     elif _is_in_bucket(location):
         with _downloaded(location, _TOKENIZER_SUFFIXES, key) as copy:
             try:
@@ -84,7 +109,7 @@ def _split_step(source: str) -> tuple[str, int | None]:
     return match[1], int(match[2])
 
 
-def _find_run(source: str, key: str) -> tuple[RunFolder | None, int | None]:
+def find_run(source: str, key: str) -> tuple[RunFolder | None, int | None]:
     """The run and the step that the source names. Either may be None."""
     location, step = _split_step(source)
     folder = RunFolder(location)
@@ -96,12 +121,18 @@ def _find_run(source: str, key: str) -> tuple[RunFolder | None, int | None]:
     return None, None
 
 
-def _exported_step(run: RunFolder, steps: list[int]) -> int | None:
+def _exported_step(run: RunFolder, manifest: Manifest | None, steps: list[int]) -> int | None:
     """None for a run that has not ended, or has gone on since."""
     summary = read_summary(run)
-    if not summary or summary["steps"] < max(steps, default=0):
+    if summary:
+        return summary["exported_step"] if summary["steps"] >= max(steps, default=0) else None
+    if not (manifest and steps and run.hf.exists()):
         return None
-    return summary["exported_step"]
+
+    from mlm_tpu.training.checkpoints import Checkpoints  # It needs JAX.
+
+    # The summary is lost, but the last checkpoint knows the step too.
+    return Checkpoints(run.checkpoints).progress(steps[-1]).step_to_export(manifest.config.train)
 
 
 def _open_folder(location: str, source: str, key: str) -> Pretrained:
@@ -111,15 +142,12 @@ def _open_folder(location: str, source: str, key: str) -> Pretrained:
         return open_pretrained(source, key, copy)
 
 
-def _open_checkpoint(run: RunFolder, step: int, source: str, key: str) -> Pretrained:
+def _open_checkpoint(checkpoint: RunCheckpoint, source: str, key: str) -> Pretrained:
     from mlm_tpu.commands.export import export_step  # It needs JAX.
 
-    manifest = run.read_manifest()
-    if not manifest:
-        raise UserError(f"{key}: {run.manifest} is missing.\nRestore it from a copy.")
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "hf")
-        export_step(run, manifest, step, copy)
+        export_step(checkpoint.run, checkpoint.manifest, checkpoint.step, copy)
         return open_pretrained(source, key, copy)
 
 

@@ -1,6 +1,6 @@
 """From a run's inputs to its plan: the task, the model's spec, the dataset, the batches and the number of steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlm_tpu.batching.loader import Loader
 from mlm_tpu.batching.packing import Bucket
@@ -9,7 +9,7 @@ from mlm_tpu.commands.stages.dataset import Dataset, prepare_dataset
 from mlm_tpu.commands.stages.inputs import RunInputs
 from mlm_tpu.commands.stages.labelled_dataset import LabelledDataset, prepare_labelled_dataset
 from mlm_tpu.commands.stages.loaders import make_loader
-from mlm_tpu.commands.stages.model import new_model_spec, with_head
+from mlm_tpu.commands.stages.model import new_model_spec
 from mlm_tpu.commands.stages.stores import Stores
 from mlm_tpu.commands.stages.task import require_usable_tokenizer
 from mlm_tpu.config.resolving import resolve_lr_schedule
@@ -66,7 +66,7 @@ def plan_run(inputs: RunInputs, workers: Workers = EVERY_CORE) -> RunPlan:
     dataset: Dataset | LabelledDataset
     if config.objective.is_fine_tuning:
         dataset = prepare_labelled_dataset(inputs)
-        spec = with_head(spec, dataset.train.head)
+        spec = replace(spec, head=dataset.train.head)
     else:
         dataset = prepare_dataset(Stores(inputs, workers))
     loader = make_loader(inputs, dataset.train)

@@ -46,7 +46,10 @@ class Seq2SeqLMHead(nnx.Module):
 
     def __call__(self, backbone: EncoderDecoder, batch: Batch, dropout: Dropout) -> tuple[jax.Array, VocabProjection]:
         """The decoder's states, [rows, targets, width], and what turns them into logits."""
-        states = backbone.decode(batch, backbone.encode(batch, dropout), dropout)
+        return self.with_projection(backbone, backbone.decode(batch, backbone.encode(batch, dropout), dropout))
+
+    def with_projection(self, backbone: EncoderDecoder, states: jax.Array) -> tuple[jax.Array, VocabProjection]:
+        """The decoder's states as the projection takes them, and the projection."""
         if self.spec.tied:
             states *= self.spec.width**-0.5  # The token embedding starts at unit scale.
         table = self.output or backbone.tokens
