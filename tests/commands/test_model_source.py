@@ -8,10 +8,12 @@ import tempfile
 
 import numpy as np
 import pytest
+import tokenizers
 
 from mlm_tpu import UserError
 from mlm_tpu.commands.load_model import load_on_local_devices
 from mlm_tpu.commands.stages.model_source import open_model, open_model_tokenizer
+from mlm_tpu.hf.tokenizer_files import with_exported_template, write_tokenizer
 from mlm_tpu.models.network import Network
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.tokenization.tokenizer import Tokenizer
@@ -127,3 +129,12 @@ def test_a_bucket_gives_what_a_disk_does(finished, tmp_path):
         source = f"{finished()}{suffix}"
         bias = open_model(source).read_tensor("cls.predictions.transform.dense.bias", (32,))
         assert found[suffix] == [bias.tolist(), open_model_tokenizer(source).vocabulary]
+
+
+def test_a_roberta_run_gives_its_exports_template_for_pairs(corpus, tmp_path):
+    plan = plan_for(tiny(corpus, tmp_path / "run", "model.arch=roberta"))
+    tokenizer = plan.inputs.tokenizer
+    write_tokenizer(tmp_path, tokenizer, plan.spec, plan.config)
+    exported = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode("a", "the").ids
+    assert tokenizer.backend.encode("a", "the").ids != exported
+    assert with_exported_template(tokenizer, plan.spec, plan.config).backend.encode("a", "the").ids == exported
