@@ -22,13 +22,15 @@ def keys_in(*sections):
 def test_only_the_documented_keys_may_change():
     speed = {"batch.accumulate", "model.attention", "model.remat", "model.scan"}
     places = {"output_dir", "data.test", "data.cache_dir", "data.disk_limit_gb"}
-    assert keys_with(OnResume.MAY_CHANGE) == keys_in("train", "mesh", "cluster", "launch") | speed | places
+    sections = keys_in("train", "evaluations", "mesh", "cluster", "launch") - {"train.best_metric"}
+    assert keys_with(OnResume.MAY_CHANGE) == sections | speed | places
     assert keys_with(OnResume.CHANGES_WITH_WARNING) == keys_in("optimizer") - {"optimizer.name"}
 
 
 def test_a_key_escapes_comparison_only_where_a_fingerprint_covers_it():
     reading = "format unit column join header delimiter encoding on_error transform max_records"
-    data = {f"data.{key}" for key in ["train", "validation", *reading.split()]}
+    labelled = "pair label label_separator split_column"
+    data = {f"data.{key}" for key in ["train", "validation", *reading.split(), *labelled.split()]}
     assert keys_with(OnResume.COMPARED_BY_CONTENT) == data | {"tokenizer.source", "objective.collate"}
 
 
