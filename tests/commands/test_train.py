@@ -259,7 +259,7 @@ def test_a_loss_over_no_targets_is_null_everywhere(command, corpus, tmp_path):
     summary = json.loads((folder / "summary.json").read_text())
     assert [summary[name] for name in ("validation_loss", "validation_accuracy", "test_loss")] == [None] * 3
     assert "| loss |" not in (folder / "hf" / "README.md").read_text()
-    assert "validation no score" in (folder / "report.html").read_text()
+    assert "validation without a score" in (folder / "report.html").read_text()
     scores = json.loads(command("evaluate", *arguments, "--json").out)
     assert (scores["loss"], scores["perplexity"], scores["targets"]) == (None, None, 0)
     assert "without a score" in command("evaluate", *arguments).out
