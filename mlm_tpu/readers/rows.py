@@ -57,7 +57,8 @@ def read_rows(
 ) -> Iterator[Row]:
     """Every row in file order, after data.transform. `bar` counts bytes.
 
-    Rows with empty cells are yielded too. As in pretraining, data.max_records counts only those that have a text.
+    Rows with empty cells are yielded too, unless a labelled row has nothing else.
+    As in pretraining, data.max_records counts only those that have a text.
     With `keep_dropped`, a row that data.transform drops is yielded without its text.
     """
     rows_with_text = 0
@@ -141,7 +142,7 @@ def _table_rows(path: Location, table: Table, context: ReadContext) -> Iterator[
     columns = choose_row_columns(table, context)
     fields = RowFields(table, columns, context)
     used = columns.used
-    needs_values = bool(columns.split) or len(columns.label) > 1
+    is_labelled = bool(columns.label or columns.split)
     for place, values in table.read(used):
         if None in values:
             name = table.name(used[values.index(None)])
@@ -150,7 +151,7 @@ def _table_rows(path: Location, table: Table, context: ReadContext) -> Iterator[
             continue
         cells = {index: _strip(value) for index, value in zip(used, values, strict=True) if value is not None}
         context.check_record_size(sum(len(as_text(cell)) for cell in cells.values()), place)
-        if needs_values and not any(cells.values()):  # such as the commas below a spreadsheet's last row
+        if is_labelled and not any(cells.values()):  # such as the commas below a spreadsheet's last row
             context.counts["empty"] += 1
             continue
         try:

@@ -84,6 +84,12 @@ def test_numbers_keep_their_digits_and_missing_ones_are_empty(path):
     assert [row.label.lower() for row in rows_of(path, label="flag")] == ["true", "false", "true"]
 
 
+def test_a_row_without_any_value_is_no_example_but_keeps_its_place_in_predictions(csv):
+    path = csv("text,verdict", "an otter,good", "  ", "a moth,", ",bad", ",", ",")
+    assert examples(path, label="verdict") == [("an otter", "good"), ("a moth", ""), ("", "bad")]
+    assert [row.text for row in rows_of(path, column="text")] == ["an otter", "", "a moth", "", "", ""]
+
+
 def test_indicator_columns_give_the_names_of_those_that_are_set(path):
     save(path, comment=TEXTS[:3], rude=[1, 0, 0], spam=[1.0, 1.0, 0.0], off=[False, True, False])
     labels = [row.label for row in rows_of(path, label=["rude", "spam", "off"])]
