@@ -22,7 +22,7 @@ from mlm_tpu.training import trainer
 from tests.fine_tuning import labelled
 from tests.pod import patches
 from tests.pod.processes import Pod, run
-from tests.support import COMMAND, contents, losses, metrics, plan_for
+from tests.support import COMMAND, contents, losses, metrics, plan_for, write_lines
 from tests.tpu.test_compiler import with_libtpu
 from tests.tpu.test_without_libtpu import GIB, TpuPlacement
 
@@ -149,15 +149,12 @@ def test_predict_gives_the_scores_of_validation(fine_tuned, case):
     assert value == pytest.approx(summary(fine_tuned(case))[f"validation_{name}"], rel=1e-3)
 
 
-def drop_otters(text):
-    return None if "otter" in text else text
-
-
 def test_predict_reads_the_runs_columns_and_refuses_a_file_without_pairs(fine_tuned, command, tmp_path):
     folder = fine_tuned("pairs")
     rows = labelled.rows("pairs", 40, seed=1)
     file = labelled.write_rows(tmp_path / "a.jsonl", rows)
-    printed = command("predict", folder, file, f"data.transform={__name__}:drop_otters")
+    hook = write_lines(tmp_path / "hook.py", ["def drop_otters(text):", "    return None if 'otter' in text else text"])
+    printed = command("predict", folder, file, f"data.transform={hook}:drop_otters")
     assert "the pair in the column 1 ('second')" in printed.err
     predictions = [json.loads(line)["prediction"] for line in printed.out.splitlines()]
     has_otter = ["otter" in row["text"] + row["second"] for row in rows]
