@@ -9,11 +9,14 @@ from mlm_tpu.commands.stages.labelled_dataset import LabelledDataset, LabelledSp
 from mlm_tpu.commands.stages.run_plan import RunPlan
 from mlm_tpu.config.schema import BatchConfig
 from mlm_tpu.config.sources import SPLITS
+from mlm_tpu.tasks.labels import as_number, quote
 
 _LISTED_LABELS = 8
 _MAX_UNKNOWN_SHARE = 0.01
 _MAX_TRUNCATED_SHARE = 0.1
 _MIN_ROWS_PER_CLASS = 2
+_MAX_REGRESSION_LABEL = 100
+_MISSING_VALUES = ("nan", "na", "n/a", "#n/a", "null", "none")
 
 
 def describe_labelled_data(plan: RunPlan, dataset: LabelledDataset) -> Iterator[str]:
@@ -60,13 +63,26 @@ def labelled_data_warnings(plan: RunPlan, dataset: LabelledDataset) -> Iterator[
     for key, count in truncated.items():
         if count > _MAX_TRUNCATED_SHARE * train.row_count:
             yield f"{count / train.row_count:.0%} of the training rows are truncated at {key}. Raise it, if it can be."
-    if train.head.task == "tagging" and all(map(str.isdecimal, train.head.labels)):
+    yield from _label_warnings(train)
+
+
+def _label_warnings(train: LabelledSplit) -> Iterator[str]:
+    names = train.head.labels
+    if train.head.task == "tagging" and all(map(str.isdecimal, names)):
         yield (
-            "The tags are numbers, so F1 takes each run of one number for an entity, 0 too. "
+            "The tags are numbers, so F1 takes adjacent words with one number for an entity, 0 too. "
             "Name them in objective.labels, such as [O, B-PER, I-PER]."
         )
-    if train.head.task == "classification" and _MIN_ROWS_PER_CLASS * len(train.head.labels) > train.row_count:
-        yield "Most classes have only one training row. Check data.label; for numbers, set objective.name=regression."
+    if train.head.task == "regression":
+        typical = np.median(np.abs(train.examples.encoded.values["labels"]))
+        if typical > _MAX_REGRESSION_LABEL:
+            yield f"The labels are as large as {typical:.3g}, and a new head predicts about 0. Rescale them to near 1."
+    if train.head.task == "classification":
+        if _MIN_ROWS_PER_CLASS * len(names) > train.row_count:
+            yield "Most classes have only one training row. Check data.label, or try regression or tagging."
+        words = [name for name in names if as_number(name) is None]
+        if len(words) == 1 and words[0].lower() in _MISSING_VALUES and len(names) > 2:
+            yield f"{quote(words[0])} is a class among numbers. If it stands for a missing label, remove those rows."
 
 
 def _describe_task(split: LabelledSplit) -> str:

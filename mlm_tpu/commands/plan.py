@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from mlm_tpu import console
-from mlm_tpu.commands.data_stats import warn_about_data
+from mlm_tpu.commands.data_stats import describe_data, warn_about_data
 from mlm_tpu.commands.plan_stats import fixed_microbatches, plan_stats
 from mlm_tpu.commands.plan_text import warn_about_plan
 from mlm_tpu.commands.stages.checks import check_config, check_config_on_slice, check_plan
@@ -38,6 +38,8 @@ def plan(config: Config, tpu: str | None = None) -> dict[str, Any]:
         run_plan, stats = _plan_by_compiling(config, Slice.named(slice_name))
     else:
         run_plan, stats = _plan_without_compiling(config, Slice.named(slice_name))
+    if run_plan.config.objective.is_fine_tuning:  # Here a wrong task or column shows.
+        console.say("\n".join(describe_data(run_plan)))
     warn_about_data(run_plan)
     warn_about_plan(stats, run_plan)
     return stats

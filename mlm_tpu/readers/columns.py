@@ -277,9 +277,10 @@ def detect_text_column(
         )
     if len(candidates) > 1:
         listed = describe_columns(names, candidates) + describe_nested(nested_names)
+        is_labelled = bool(context.options.label_columns)
+        choice = "one, and data.pair to a second text" if is_labelled else "a name, a number or a list of them"
         raise UserError(
-            f"{context.file} has several columns that may hold the records: {listed}.\n"
-            "Set data.column to a name, a number or a list of them."
+            f"{context.file} has several columns that may hold the records: {listed}.\nSet data.column to {choice}."
         )
     return candidates[0]
 

@@ -62,24 +62,27 @@ class Classes:
     """The classes of a classifier, or the tags of a tagger."""
 
     names: tuple[str, ...]
-    ids: dict[str, int]  # by how the data spells each: its name, or else its number
+    ids: dict[str, int]  # by name, and by number too if the training rows have numbers
 
     @classmethod
-    def choose(cls, rows: Iterable[Row], given: Sequence[str] | None, of_loaded_head: Sequence[str]) -> "Classes":
+    def choose(cls, rows: Iterable[Row], given: Sequence[str] | None, head_classes: Sequence[str]) -> "Classes":
         """Those that are given, else a loaded head's if the training rows fit them, else the rows' own, sorted."""
         found = {label for row in rows for label in labels_of(row)}
         if given:
             return cls._named(given, found)
-        numbers_all_of_them = _are_numbers_of(found, of_loaded_head) and len(found) == len(of_loaded_head)
-        if found and (found.issubset(of_loaded_head) or numbers_all_of_them):
-            return cls._named(of_loaded_head, found)
+        fits_by_name = bool(found) and found.issubset(head_classes)
+        fits_by_number = _are_numbers_of(found, head_classes) and len(found) == len(head_classes)
+        if fits_by_name or fits_by_number:
+            return cls._named(head_classes, found)
         _require_usable_count(found)
         return cls._named(sorted(found, key=_natural_order), found)
 
     @classmethod
     def _named(cls, names: Sequence[str], found: set[str]) -> "Classes":
-        spellings = map(str, range(len(names))) if _are_numbers_of(found, names) else names
-        return cls(tuple(names), {spelling: number for number, spelling in enumerate(spellings)})
+        ids = {name: number for number, name in enumerate(names)}
+        if _are_numbers_of(found, names):
+            ids |= {str(number): number for number in range(len(names))}
+        return cls(tuple(names), ids)
 
     def require_known(self, row: Row, missing_from: str) -> None:
         for label in labels_of(row):

@@ -73,6 +73,7 @@ def load(tokenizers, tmp_path):
         ("tagging", ["text,label", "a b,O O", "a b,O O B-x"], None, r"line 3: it has 2 word\(s\), but 3 tag\(s\)"),
         ("tagging", [{"text": ["a", "b"], "label": ["O", ""]}], None, r"line 1: tag 2 is empty"),
         ("tagging", ["text,label", "a b,O B-x"], ["text,label", "a,B-y"], r"the label 'B-y' is not in the training"),
+        ("classification", [{"text": ["a"] * 3, "label": ["O", "O", "B-x"]}], None, r"Set objective.name=tagging"),
         ("text_to_text", GOOD, None, r"does not suit a bert model"),
     ],
 )
@@ -99,6 +100,24 @@ def test_a_setting_that_cannot_work_is_refused_before_training(load, override, m
         check_plan(plan_for(load(GOOD, override)))
 
 
+@pytest.mark.parametrize(
+    ("task", "lines", "warning"),
+    [
+        ("classification", [*GOOD, *["a,NaN"] * 3], "'NaN' is a class among numbers"),
+        ("classification", ["text,label,split", *["a,0,train", "b,1,test"] * 2], "set data.split_column=split"),
+        ("regression", ["text,label", "a,2e6", "b,-3e6", "c,0"], "as large as 2e+06"),
+    ],
+)
+def test_plan_describes_the_rows_and_warns_of_what_looks_wrong(load, command, tmp_path, task, lines, warning):
+    file = tmp_path / "my.yaml"
+    file.write_text(as_yaml(load(lines, f"objective.name={task}")))
+    printed = command("plan", file, "--json")
+    assert json.loads(printed.out)["steps"] > 0
+    assert f"Task: {task}" in printed.err
+    assert f"Train: {len(lines) - 1} rows" in printed.err
+    assert warning in printed.err
+
+
 def test_bad_rows_can_be_skipped_and_are_counted(load):
     dataset = plan_for(load([*GOOD, "a,", "b,x"], "objective.name=regression", "data.on_error=skip")).dataset
     assert (dataset.train.row_count, dataset.counts["skipped"]) == (3, 2)
@@ -122,7 +141,8 @@ def test_classes_are_sorted_unless_the_config_or_a_head_that_fits_names_them(fou
     rows = [Row("text", "file", 1, label=label) for label in found.split()]
     classes = Classes.choose(rows, given.split(), loaded.split())
     assert list(classes.names) == names.split()
-    assert classes.ids == {spelling: number for number, spelling in enumerate(spellings.split())}
+    accepted = [*enumerate(names.split()), *enumerate(spellings.split())]
+    assert classes.ids == {spelling: number for number, spelling in accepted}
 
 
 def test_a_class_that_was_saved_as_a_float_is_the_same_class(load):

@@ -10,17 +10,18 @@ from mlm_tpu.architectures import FineTuningTask
 from mlm_tpu.commands.stages.inputs import RunInputs
 from mlm_tpu.commands.stages.labelled_rows import (
     LabelledRows,
-    count_duplicates,
+    deduplicate,
     hold_out,
     input_text,
     read_labelled_rows,
     require_each,
 )
+from mlm_tpu.errors import UserError
 from mlm_tpu.models.spec import HeadSpec
 from mlm_tpu.readers.rows import Row
 from mlm_tpu.tasks.classification import Classification, MultiLabelClassification, Regression
 from mlm_tpu.tasks.labelled import LabelledExamples, LabelledTask
-from mlm_tpu.tasks.labels import Classes, require_one_label
+from mlm_tpu.tasks.labels import Classes, labels_of, require_one_label
 from mlm_tpu.tasks.tagging import Tagging
 from mlm_tpu.tasks.text_to_text import TextToText
 
@@ -58,7 +59,7 @@ def prepare_labelled_dataset(inputs: RunInputs) -> LabelledDataset:
     rows = read_labelled_rows(inputs.sources.corpora, task_name, inputs.tokenizer)
     head, task = _make_head_and_task(inputs, task_name, rows)  # before the holdout, which may take all of a rare class
     head = _with_inputs(head, inputs, rows)
-    count_duplicates(rows, remove=config.data.deduplicate)
+    deduplicate(rows, only_count=not config.data.deduplicate)
     hold_out(rows, config.data.holdout)
 
     splits = {}
@@ -93,11 +94,23 @@ def _make_head_and_task(inputs: RunInputs, name: FineTuningTask, rows: LabelledR
         return HeadSpec(name, classes.names), Tagging(tokenizer, classes, max_length)
     has_lists = any(isinstance(row.label, list) for row in rows.splits["train"])
     multi_label = earlier.multi_label if inputs.resumed else has_lists
-    if not multi_label:
+    if multi_label:
+        _refuse_tags(rows.splits["train"])
+    else:
         for split in rows.splits.values():
             require_each(split, require_one_label, "Keep one, since the model is trained to give one class.")
     task = MultiLabelClassification if multi_label else Classification
     return HeadSpec(name, classes.names, multi_label), task(tokenizer, classes, max_length)
+
+
+def _refuse_tags(rows: list[Row]) -> None:
+    """Tags repeat within a sentence, and the classes of a text do not."""
+    with_repeats = [row for row in rows if len(set(labels_of(row))) < len(labels_of(row))]
+    if 2 * len(with_repeats) > len(rows):
+        raise UserError(
+            f"{with_repeats[0].where}: the labels repeat, as in most rows, so they look like a tag for each word.\n"
+            "Set objective.name=tagging. For classification, name each class of a row once."
+        )
 
 
 def _with_inputs(head: HeadSpec, inputs: RunInputs, rows: LabelledRows) -> HeadSpec:

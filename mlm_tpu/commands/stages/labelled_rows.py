@@ -42,13 +42,13 @@ def read_labelled_rows(corpora: dict[str, list[Corpus]], task: FineTuningTask, t
     return result
 
 
-def count_duplicates(rows: LabelledRows, *, remove: bool) -> None:
-    """Of the training rows. With `remove`, only the first copy of each stays."""
+def deduplicate(rows: LabelledRows, *, only_count: bool) -> None:
+    """Keep the first copy of each training row, and count the others."""
     first_copies: dict[str, Row] = {}
     for row in rows.splits["train"]:
         first_copies.setdefault(repr((row.text, row.pair, row.label)), row)
     rows.counts["duplicates"] = len(rows.splits["train"]) - len(first_copies)
-    if remove:
+    if not only_count:
         rows.splits["train"] = list(first_copies.values())
 
 
@@ -117,6 +117,8 @@ def _read_corpus(corpus: Corpus, task: FineTuningTask, tokenizer: Tokenizer, res
                 context.report_bad_record(row.place, str(problem))
     if not rows:
         raise corpus.empty_error(context.counts["skipped"])
+    if corpus.options.split_column is None and corpus.key == "data.train" and "split" in context.detected.names:
+        console.warn(f"Every row of {corpus.name} is trained on. To follow its column, set data.split_column=split.")
     result.counts.update({name: context.counts[name] for name in ("skipped", "dropped")})
     result.notes += [note for note in context.notes if note not in result.notes]
     return rows
