@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Literal, overload
+from typing import Literal, overload
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from mlm_tpu.inference.embedding import Embedder
 from mlm_tpu.inference.fill_mask import Candidates, encode_with_masks, fill_masks, fill_spans, mask_ids
 from mlm_tpu.inference.overlong import RecordTokenizer, TokenizedRecords, max_own_tokens
 from mlm_tpu.inference.prediction import Prediction, Predictor
+from mlm_tpu.inference.python_inputs import as_texts, as_texts_or_words
 from mlm_tpu.inference.runner import Runner
 from mlm_tpu.inference.scoring import PseudoLikelihood
 from mlm_tpu.inference.variants import VariantScorer, mutated_positions, parse_variants
@@ -81,7 +82,7 @@ class LoadedModel:
         """
         require_matching_score_options(wild_type is not None, overlong, offset)
         if wild_type is not None:
-            return self._score_variants(_as_list(records), wild_type.strip(), offset)
+            return self._score_variants(as_texts(records), wild_type.strip(), offset)
         scorer = PseudoLikelihood(self._runner, self._weights, self._tokenizer)
         tokenized = self._tokenize(records, overlong)
         with console.progress_bar("Scoring", int(tokenized.token_counts.sum())) as bar:
@@ -100,8 +101,8 @@ class LoadedModel:
 
         For tagging, a text may be a list of words. An empty text gets None in each field.
         """
-        first_texts = _as_list(texts)
-        second_texts = None if pairs is None else _as_list(pairs)
+        first_texts = as_texts_or_words(texts)
+        second_texts = None if pairs is None else as_texts_or_words(pairs)
         if second_texts is not None and len(second_texts) != len(first_texts):
             raise UserError(
                 f"There are {len(first_texts):,} text(s), but {len(second_texts):,} in pairs.\nGive one for each text."
@@ -125,7 +126,7 @@ class LoadedModel:
         return with_typed_masks(self._tokenizer)
 
     def _tokenize(self, records: Iterable[str], overlong: Overlong) -> TokenizedRecords:
-        return RecordTokenizer(self._spec, self._tokenizer, overlong)(_as_list(records))
+        return RecordTokenizer(self._spec, self._tokenizer, overlong)(as_texts(records))
 
     def _score_variants(self, texts: list[str], wild_type: str, offset: int) -> np.ndarray:
         scorer = VariantScorer(self._runner, self._weights, self._tokenizer, wild_type)
@@ -137,7 +138,3 @@ class LoadedModel:
         with console.progress_bar("Scoring", len(mutated_positions(variants))) as bar:
             scores[filled] = scorer(variants, bar)
         return scores
-
-
-def _as_list(records: Iterable[Any]) -> list[Any]:
-    return [records] if isinstance(records, str) else list(records)

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -54,6 +55,21 @@ def test_pairs_get_pytorchs_classes_and_an_empty_row_gets_null(exported, command
     stored = np.load(tmp_path / "a.npz")
     assert (tuple(stored["labels"]), "".join(stored["ids"])) == (CLASSES, "23456")
     np.testing.assert_allclose(stored["probabilities"], [*expected.tolist(), *[[np.nan] * 4] * 2], atol=1e-5)
+
+
+def test_missing_values_are_empty_words_come_in_any_sequence_and_rows_are_refused(exported):
+    model = mlm_tpu.load_model(exported("bert", HeadSpec("classification", CLASSES)))
+    [expected] = model.predict("A fox.")
+    words = ["A", "fox."]
+    found = model.predict(pd.Series(["A fox.", None, np.nan, tuple(words), np.array(words)]))
+    assert [line["prediction"] is None for line in found] == [False, True, True, False, False]
+    for line in (found[0], *found[3:]):
+        assert line["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-6)
+    assert np.isnan(model.embed(["A fox.", None, np.nan])).all(axis=1).tolist() == [False, True, True]
+
+    for rows in ([{"text": "A fox."}], {"text": ["A fox."]}, pd.DataFrame({"text": ["A fox."]}), [7]):
+        with pytest.raises(UserError, match=r"\['text'\]"):
+            model.predict(rows)
 
 
 def test_multi_label_names_the_classes_above_one_half(exported):
