@@ -24,13 +24,13 @@ from mlm_tpu.distributed.mesh import Placement, create_mesh
 from mlm_tpu.distributed.sharding import require_divisible, shard_weights
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.heads.objectives import objective_for
-from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.models.spec import HeadSpec, ModelSpec
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import model_changes
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.trainer import build_trainer
 
-_ANY_MODELS_BATCH = {"batch.max_length": 4, "batch.buckets": "auto"}
+_SHORTEST_BATCH = {"batch.max_length": 4, "batch.buckets": "auto"}
 
 
 @faults.explained()
@@ -42,7 +42,7 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
     if not step and not config.model.init_from:
         raise UserError(f"{folder.path} holds no checkpoint to evaluate.\nTrain first, or set model.init_from.")
     if not step and config.data.train is None:  # No batch is made, so its length need not suit the model.
-        config = config.replace(_ANY_MODELS_BATCH)
+        config = config.replace(_SHORTEST_BATCH)
 
     inputs = read_inputs(config, folder.read_manifest() if step else None)
     config = inputs.config
@@ -54,6 +54,7 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
         return {"step": step, "evaluations": _evaluate_as_loaded(inputs, spec)}
     if isinstance(split, LabelledSplit):
         spec = replace(spec, head=split.head)
+        _warn_of_other_inputs(inputs, split)
     evaluations = load_evaluations_together(config.evaluations, spec, inputs.tokenizer)
 
     trainer = build_trainer(spec, objective_for(spec), config, jax.devices(), memory.cluster_limit())
@@ -110,6 +111,15 @@ def _load_split_if_any(inputs: RunInputs, name: str) -> tuple[Split | LabelledSp
         return load_split(inputs, name)
     except MissingSplit:
         return None, None
+
+
+def _warn_of_other_inputs(inputs: RunInputs, split: LabelledSplit) -> None:
+    model = inputs.resumed or inputs.pretrained
+    head = model.spec.head if model else None
+    has_pairs = split.rows[0].pair is not None
+    if isinstance(head, HeadSpec) and head.takes_pairs not in (None, has_pairs):
+        trained_on, scored_on = ("single texts", "pairs") if has_pairs else ("pairs", "single texts")
+        console.warn(f"The model was fine-tuned on {trained_on}, and is scored on {scored_on}. Check data.pair.")
 
 
 def _require_same_model(inputs: RunInputs) -> None:

@@ -31,8 +31,10 @@ def export(location: str, target: str, wanted_step: str | None) -> int:
     return step
 
 
-def export_step(folder: RunFolder, manifest: Manifest, step: int, target: storage.Location) -> None:
-    with console.progress_bar(f"Exporting step {step:,}"):
+def export_step(
+    folder: RunFolder, manifest: Manifest, step: int, target: storage.Location, activity: str = "Exporting"
+) -> None:
+    with console.progress_bar(f"{activity} step {step:,}"):
         weights = Checkpoints(folder.checkpoints).weights_on_host(step, Network(manifest.spec).shapes)
         tokenizer = Tokenizer.open(folder.tokenizer)
         scores = _validation_scores(folder, step)

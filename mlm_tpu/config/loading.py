@@ -55,6 +55,8 @@ def _find_config(name: str, folder: Path, besides: Path | None = None) -> Path:
         return path
     if name in PRESETS:
         return PRESETS[name]
+    if os.path.isfile(path / "config.yaml"):
+        raise UserError(f"{path} is a folder.\nName its config: {path / 'config.yaml'}")
     key, equals, _ = name.partition("=")
     if equals and key.partition(".")[0] in SECTIONS:
         raise UserError(

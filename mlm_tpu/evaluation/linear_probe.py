@@ -62,7 +62,8 @@ class LinearProbe:
             return None
         train, scored = np.split(embeddings, [len(self.train_texts)])
         is_regression = isinstance(self.train_labels[0], float)
-        with console.progress_bar("Fitting a linear probe"):
+        probe = "ridge regression, scored by Spearman" if is_regression else "classifier, scored by accuracy"
+        with console.progress_bar(f"Fitting a linear probe: a {probe}"):
             predictions = _fit_and_predict(train, self.train_labels, scored, is_regression=is_regression)
         if is_regression:
             return number_scores(self.scored_labels, predictions)["spearman"]

@@ -53,6 +53,8 @@ def model_card(
     assert spec.task, "a bare backbone is never exported"
     task = _TASKS[spec.task]
     details = _describe_head(spec.head) if isinstance(spec.head, HeadSpec) else []
+    if isinstance(spec.head, HeadSpec) and spec.head.takes_pairs:
+        details.append("It takes a pair of texts.")
     scores = {name: score for name, score in validation_scores.items() if score is not None and _is_for_readers(name)}
     if scores:
         details.append(_score_table(scores))

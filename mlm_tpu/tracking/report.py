@@ -34,11 +34,16 @@ h1 {{ margin-bottom: 0; overflow-wrap: anywhere }}
 
 
 def render_report(
-    name: str, lines: list[MetricsLine], overview: dict[str, Any] | None, samples: list[str], config_yaml: str
+    name: str,
+    lines: list[MetricsLine],
+    overview: dict[str, Any] | None,
+    samples: list[str],
+    config_yaml: str,
+    exported_step: int | None = None,
 ) -> str:
     return _PAGE.format(
         name=escape(name),
-        headline=escape(_headline(lines, overview)),
+        headline=escape(_headline(lines, overview, exported_step)),
         charts=draw_charts(lines, overview),
         samples="\n".join(f"<pre>{escape(sample)}</pre>" for sample in samples),
         description=escape("\n".join(overview["account"]) if overview else "The run has no sound overview.json."),
@@ -46,12 +51,17 @@ def render_report(
     )
 
 
-def _headline(lines: list[MetricsLine], overview: dict[str, Any] | None) -> str:
+def _headline(lines: list[MetricsLine], overview: dict[str, Any] | None, exported_step: int | None) -> str:
     step = max((line["step"] for line in lines), default=0)
     run_size = f" of {overview['steps']:,}, {overview['parameters']:,} parameters" if overview else ""
     sentences = [f"Step {step:,}{run_size}."]
-    latest_by_split = {line["split"]: line for line in lines if line["split"] != "train"}
-    for split, line in latest_by_split.items():
+    shown_by_split = {line["split"]: line for line in lines if line["split"] != "train"}
+    if exported_step not in (None, step):
+        sentences.append(f"The best step, {exported_step:,}, is exported.")
+        shown_by_split |= {
+            line["split"]: line for line in lines if line["split"] != "train" and line["step"] == exported_step
+        }
+    for split, line in shown_by_split.items():
         sentences.append(f"At step {line['step']:,}, {split} {_list_scores(line)}.")
     return " ".join(sentences)
 

@@ -233,6 +233,8 @@ def test_the_best_metric_chooses_the_export_and_stops_early_and_a_frozen_backbon
     assert result["exported_step"] == max(pearson, key=pearson.get) == result["steps"] - 6
     assert result["validation_pearson"] == max(pearson.values())
     assert "Newly initialised" not in printed
+    best = result["exported_step"]
+    assert f"The best step, {best}, is exported. At step {best}, validation" in (tmp_path / "report.html").read_text()
     assert json.loads(command("evaluate", *labelled.arguments(*given), "--json").out)["step"] == result["exported_step"]
     before, after = (load_file(folder / "hf" / "model.safetensors") for folder in (start, tmp_path))
     changed = {name for name in before if not np.array_equal(before[name], after[name])}
@@ -240,6 +242,13 @@ def test_the_best_metric_chooses_the_export_and_stops_early_and_a_frozen_backbon
 
     with pytest.raises(UserError, match=r"train\.best_metric was \"pearson\""):
         mlm_tpu.train(labelled.config(*given, "train.best_metric=spearman"))
+
+
+def test_evaluate_takes_a_runs_config_and_warns_if_its_pairs_are_missing(fine_tuned, command):
+    folder = fine_tuned("pairs")
+    assert f"{folder}/config.yaml" in command("evaluate", folder, status=2).err
+    printed = command("evaluate", folder / "config.yaml", "data.pair=null")
+    assert "fine-tuned on pairs, and is scored on single texts" in printed.err
 
 
 def test_evaluate_refuses_a_model_whose_head_would_be_random(model_and_data, command, tmp_path):

@@ -147,7 +147,7 @@ def _open_checkpoint(checkpoint: RunCheckpoint, source: str, key: str) -> Pretra
 
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "hf")
-        export_step(checkpoint.run, checkpoint.manifest, checkpoint.step, copy)
+        export_step(checkpoint.run, checkpoint.manifest, checkpoint.step, copy, activity="Loading")
         return open_pretrained(source, key, copy)
 
 

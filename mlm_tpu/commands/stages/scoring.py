@@ -16,14 +16,12 @@ from mlm_tpu.errors import UserError
 from mlm_tpu.inference.generation import Generator
 from mlm_tpu.models.network import Weights
 from mlm_tpu.models.objective import Metric, Objective, Scores
-from mlm_tpu.readers.rows import as_text
 from mlm_tpu.tasks.labels import labels_of
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 from mlm_tpu.training.evaluation import Evaluator
 from mlm_tpu.training.trainer import Trainer, compile_evaluator
 
 _GENERATED_SAMPLES = 3
-_SAMPLE_CHARACTERS = 300
 
 
 class Scored(NamedTuple):
@@ -90,7 +88,7 @@ def _score_generated(
             bar=bar,
         )
     samples = [
-        format_example(as_text(row.text)[:_SAMPLE_CHARACTERS], labels_of(row)[0], tokenizer.decode_text(ids))
-        for row, ids in zip(split.rows[:_GENERATED_SAMPLES], generated, strict=False)
+        format_example(tokenizer.decode(input_ids), labels_of(row)[0], tokenizer.decode_text(output_ids))
+        for row, input_ids, output_ids in zip(split.rows[:_GENERATED_SAMPLES], inputs, generated, strict=False)
     ]
     return Scored(evaluator(weights).scores | split.task.score(split.rows, generated), samples)
