@@ -1,4 +1,4 @@
-"""Tiny runs for every architecture, optimizer, packing and sampler, as a release stored them.
+"""Tiny runs for every architecture, optimizer, packing and sampler, and of fine-tuning, as a release stored them.
 
 A folder such as `format-1-variants` holds a config for each variant, and the data that they share. For each, the
 release wrote two files with `python -m tests.stored.variants FOLDER`:
