@@ -141,17 +141,6 @@ def flip_gb1(folder: Path) -> None:
     spearman = json.loads(printed)["evaluations"]["gb1"]
     print(f"Linear probe: Spearman {spearman:.3f} in {seconds:.0f} s; published {PUBLISHED_GB1}", flush=True)
 
-    summary, seconds = train(
-        folder / "run",
-        f"model={{init_from: {ESM2}, freeze_backbone: true, dropout: 0}}",
-        "objective.name=regression",
-        f"data={{train: {file}, {columns}}}",
-        "batch={max_length: 272, tokens: 2176}",
-        "optimizer.lr=3e-3",
-        "train.best_metric=spearman",
-    )
-    print(f"Frozen backbone, 3 epochs: Spearman {summary['test_spearman']:.3f} in {seconds:.0f} s")
-
 
 if __name__ == "__main__":
     experiments = {experiment.__name__: experiment for experiment in (banking77, wnut17, scitldr, flip_gb1)}
