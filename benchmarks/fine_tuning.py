@@ -128,7 +128,9 @@ def generate_in_pytorch(export: Path, sources: list[str], beams: int) -> list[st
         some = by_length[start : start + 16]
         inputs = tokenizer([f"summarize: {text}" for text in some], padding=True, truncation=True, return_tensors="pt")
         generated = model.generate(**inputs, num_beams=beams)
-        texts |= dict(zip(some, tokenizer.batch_decode(generated, skip_special_tokens=True), strict=True))
+        # The clean-up would rewrite the text of equal tokens, such as "as 'a'" to "as'a'".
+        decoded = tokenizer.batch_decode(generated, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        texts |= dict(zip(some, decoded, strict=True))
     return [texts[source].strip() for source in sources]
 
 
