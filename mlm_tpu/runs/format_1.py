@@ -91,7 +91,8 @@ def to_json(manifest: Manifest) -> dict[str, Any]:
 
 def _spec_to_json(spec: ModelSpec) -> dict[str, Any]:
     stored = {name: getattr(spec, field) for name, field in _SPEC_FIELDS.items()}
-    stored["pooling"] = spec.pooling
+    if spec.pooling != "cls":  # An earlier release's run has no such field, and resuming leaves its model as stored.
+        stored["pooling"] = spec.pooling
     if isinstance(spec.head, HeadSpec):
         stored["head"] = {name: getattr(spec.head, field) for name, field in _HEAD_FIELDS.items()}
     return stored
