@@ -11,7 +11,7 @@ from mlm_tpu.commands.stages import hosts
 from mlm_tpu.commands.stages.dataset import MissingSplit, Split
 from mlm_tpu.commands.stages.evaluations import EvaluationRunner, EvaluationScores, load_evaluations_together
 from mlm_tpu.commands.stages.inputs import RunInputs, read_inputs
-from mlm_tpu.commands.stages.labelled_dataset import LabelledSplit
+from mlm_tpu.commands.stages.labelled_dataset import LabelledSplit, earlier_head
 from mlm_tpu.commands.stages.loaders import load_split
 from mlm_tpu.commands.stages.run_plan import model_spec
 from mlm_tpu.commands.stages.scoring import compile_scorer
@@ -24,7 +24,7 @@ from mlm_tpu.distributed.mesh import Placement, create_mesh
 from mlm_tpu.distributed.sharding import require_divisible, shard_weights
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.heads.objectives import objective_for
-from mlm_tpu.models.spec import HeadSpec, ModelSpec
+from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.resume import model_changes
 from mlm_tpu.training.checkpoints import Checkpoints
@@ -114,10 +114,8 @@ def _load_split_if_any(inputs: RunInputs, name: str) -> tuple[Split | LabelledSp
 
 
 def _warn_of_other_inputs(inputs: RunInputs, split: LabelledSplit) -> None:
-    model = inputs.resumed or inputs.pretrained
-    head = model.spec.head if model else None
     has_pairs = split.rows[0].pair is not None
-    if isinstance(head, HeadSpec) and head.takes_pairs not in (None, has_pairs):
+    if earlier_head(inputs, split.head.task).takes_pairs not in (None, has_pairs):
         trained_on, scored_on = ("single texts", "pairs") if has_pairs else ("pairs", "single texts")
         console.warn(f"The model was fine-tuned on {trained_on}, and is scored on {scored_on}. Check data.pair.")
 

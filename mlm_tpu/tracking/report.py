@@ -55,12 +55,11 @@ def _headline(lines: list[MetricsLine], overview: dict[str, Any] | None, exporte
     step = max((line["step"] for line in lines), default=0)
     run_size = f" of {overview['steps']:,}, {overview['parameters']:,} parameters" if overview else ""
     sentences = [f"Step {step:,}{run_size}."]
-    shown_by_split = {line["split"]: line for line in lines if line["split"] != "train"}
+    scored = [line for line in lines if line["split"] != "train"]
+    shown_by_split = {line["split"]: line for line in scored}
     if exported_step not in (None, step):
         sentences.append(f"The best step, {exported_step:,}, is exported.")
-        shown_by_split |= {
-            line["split"]: line for line in lines if line["split"] != "train" and line["step"] == exported_step
-        }
+        shown_by_split |= {line["split"]: line for line in scored if line["step"] == exported_step}
     for split, line in shown_by_split.items():
         sentences.append(f"At step {line['step']:,}, {split} {_list_scores(line)}.")
     return " ".join(sentences)

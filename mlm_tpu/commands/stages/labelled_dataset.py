@@ -77,7 +77,7 @@ def _make_head_and_task(inputs: RunInputs, name: FineTuningTask, rows: LabelledR
     config = inputs.config
     tokenizer = inputs.tokenizer
     max_length = config.batch.max_length
-    earlier = _earlier_head(inputs, name)
+    earlier = earlier_head(inputs, name)
 
     if name == "text_to_text":
         prefix = earlier.source_prefix if config.objective.source_prefix is None else config.objective.source_prefix
@@ -116,14 +116,14 @@ def _refuse_tags(rows: list[Row]) -> None:
 def _with_inputs(head: HeadSpec, inputs: RunInputs, rows: LabelledRows) -> HeadSpec:
     """A resumed run's head keeps what it was trained on, even if it is evaluated on something else."""
     if inputs.resumed:
-        earlier = _earlier_head(inputs, head.task)
+        earlier = earlier_head(inputs, head.task)
         return replace(head, takes_pairs=earlier.takes_pairs, max_length=earlier.max_length)
     has_pair = {row.pair is not None for row in rows.splits["train"]}
     takes_pairs = has_pair.pop() if len(has_pair) == 1 else None
     return replace(head, takes_pairs=takes_pairs, max_length=inputs.config.batch.max_length)
 
 
-def _earlier_head(inputs: RunInputs, name: FineTuningTask) -> HeadSpec:
+def earlier_head(inputs: RunInputs, name: FineTuningTask) -> HeadSpec:
     """That of the resumed run, or of `model.init_from` if it has one for this task. Otherwise one without labels."""
     model = inputs.resumed or inputs.pretrained
     head = model.spec.head if model else None
