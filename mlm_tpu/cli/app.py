@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from mlm_tpu import console, storage_errors
-from mlm_tpu.cli import cache, launch, predict
+from mlm_tpu.cli import cache, export, launch, predict, report
 from mlm_tpu.cli.arguments import AsJson, ConfigName, Overrides, SliceName
 from mlm_tpu.config.loading import load_config
 from mlm_tpu.config.presets import PRESETS, preset_text
@@ -29,6 +29,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(export.commands)
+app.add_typer(report.commands)
 app.add_typer(predict.commands)
 app.add_typer(launch.commands)
 app.add_typer(cache.commands)
@@ -122,36 +124,6 @@ def evaluate(
         print(f"step {step}  {scores.pop('split')} {format_scores(scores)}")
     for name, score in evaluations.items():
         print(f"step {step}  {name} {format_scores({'score': score})}")
-
-
-@app.command()
-def export(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's output_dir.")],
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="A new folder.")],
-    step: Annotated[str | None, typer.Option(metavar="N|best", help="Default: the latest.")] = None,
-    average: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The mean of the last N checkpoints up to that step.")
-    ] = 1,
-) -> None:
-    """Write a checkpoint as a Hugging Face folder."""
-    from mlm_tpu.commands.export import export, export_average
-
-    if average == 1:
-        print(f"Step {export(run, folder, step)} is in {folder}")
-        return
-    steps = export_average(run, folder, step, average)
-    print(f"The mean of the steps {', '.join(map(str, steps))} is in {folder}")
-
-
-@app.command()
-def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A run's output_dir.")]) -> None:
-    """Write a run's curves and samples as one HTML page, also while it trains."""
-    from mlm_tpu.commands.report import write_report
-    from mlm_tpu.runs.folder import RunFolder
-
-    folder = RunFolder(run)
-    write_report(folder)
-    print(f"The report is {folder.report}")
 
 
 @app.command()
