@@ -10,7 +10,9 @@ from mlm_tpu.errors import UserError
 from mlm_tpu.redaction import redact
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.side_files import read_overview, read_samples, read_summary
+from mlm_tpu.storage import Location
 from mlm_tpu.tracking.jsonl import MetricsLine, read_metrics
+from mlm_tpu.tracking.page import SIGNATURE
 
 
 def write_overview(
@@ -26,11 +28,14 @@ def write_overview(
     storage.write_json(folder.overview, overview)
 
 
-def write_report(folder: RunFolder) -> None:
+def write_report(folder: RunFolder, output: Location | None = None) -> None:
+    """Write the page to `output`, or else into the run's folder."""
     from mlm_tpu.tracking.report import render_report  # It imports Matplotlib, which is slow.
 
-    if not folder.overview.exists() and not folder.metrics.exists():
-        raise UserError(f"{folder.path} holds no run that has begun to train.\nGive the output_dir of one.")
+    require_begun(folder)
+    target = folder.report if output is None else output
+    if target != folder.report:  # That name is the run's own, whatever has become of the file.
+        require_replaceable(target)
     config_yaml = folder.config.read_text(encoding="utf-8", errors="replace") if folder.config.exists() else ""
     lines = read_metrics(folder.metrics)
     page = render_report(
@@ -39,14 +44,43 @@ def write_report(folder: RunFolder) -> None:
         overview=read_overview(folder),
         samples=read_samples(folder) or ["There are none."],
         config_yaml=redact(config_yaml),  # The first release may have stored a URL's password.
-        exported_step=_exported_step(folder, lines),
+        exported_step=exported_step(read_summary(folder), lines),
     )
-    storage.write_text(folder.report, page)
+    write_page(target, page)
 
 
-def _exported_step(folder: RunFolder, lines: list[MetricsLine]) -> int | None:
+def require_begun(folder: RunFolder) -> None:
+    if not folder.overview.exists() and not folder.metrics.exists():
+        raise UserError(f"{folder.path} holds no run that has begun to train.\nGive the output_dir of one.")
+
+
+def require_replaceable(target: Location) -> None:
+    """Refuse to write over anything but a page that `report` wrote."""
+    if not target.exists():
+        return
+    if target.is_dir():
+        raise UserError(f"{target} is a folder.\nGive -o a file's name, such as {target / 'page.html'}.")
+    if not _is_our_page(target):
+        raise UserError(
+            f"{target} exists, and is not marked as a page of `mlm-tpu report`, so it is left as it is.\n"
+            "Name another file with -o, or remove this one."
+        )
+
+
+def write_page(target: Location, page: str) -> None:
+    storage.write_bytes(target, page.encode(errors="replace"))  # A folder's name need not be valid UTF-8.
+
+
+def exported_step(summary: dict[str, Any] | None, lines: list[MetricsLine]) -> int | None:
     """None until the run has ended, and again once it is extended."""
-    summary = read_summary(folder)
     if not summary or any(line["step"] > summary["steps"] for line in lines):
         return None
     return int(summary["exported_step"])
+
+
+def _is_our_page(path: Location) -> bool:
+    if not path.is_file():  # Reading a pipe or a terminal would block.
+        return False
+    signature = SIGNATURE.encode()
+    with path.open("rb") as stream:
+        return bool(stream.read(len(signature)) == signature)

@@ -1,139 +1,198 @@
-"""The report's charts, as one SVG."""
+"""Charts as HTML figures, each small enough for a phone.
+
+The SVG holds only the axes and the curves. Titles and legends are HTML, so that a long name wraps.
+"""
 
 import io
 import math
-from itertools import product
-from typing import Any, NamedTuple
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
-from mlm_tpu.config.sources import SPLITS
-from mlm_tpu.tasks.metrics import ALL_METRICS
-from mlm_tpu.tracking.jsonl import MetricsLine
+from mlm_tpu.tracking.curves import Point
+from mlm_tpu.tracking.page import render_note
 
-# Those that are at most 1, and so share an axis.
-VALIDATION_SCORES = ("token_accuracy", "generator_accuracy", "discriminator_accuracy", *ALL_METRICS)
-_ROW_INCHES = 3.2
-_MAX_POINTS = 1500
+_COLORS = tuple(map(str, TABLEAU_COLORS.values()))
+_DASHES: tuple[tuple[float, ...], ...] = ((), (4, 2), (1, 1.5))
 _MAX_MARKED_POINTS = 19
 _MAX_BARS = 64
-_MAX_LEGEND_ROWS = 8
-_STYLE = {
+_MAX_SPAN_FOR_FINE_LOG_TICKS = 300
+_FIGURE_INCHES = (4.6, 3.1)
+_MARGINS = {"left": 0.15, "right": 0.96, "bottom": 0.16, "top": 0.96}  # A layout engine would draw each chart twice.
+_RC = {
     "svg.fonttype": "none",
-    "text.parse_math": False,
-    "font.size": 9,
-    "legend.frameon": False,
+    "svg.hashsalt": None,  # Random ids, so that no chart refers to a clip path of another, which may be hidden.
+    "font.family": "sans-serif",
+    "font.size": 11,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.titlelocation": "left",
-    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#eee",
 }
 
 
-class _Curve(NamedTuple):
+class LineStyle(NamedTuple):
+    color: str
+    dashes: tuple[float, ...] = ()  # the lengths of a dash and of a gap
+
+
+class Curve(NamedTuple):
     label: str
-    split: str
-    name: str
+    points: Sequence[Point]
+    style: LineStyle
+    has_markers: bool = False  # A curve of a few points has them anyway.
+    phase_ends: Sequence[float] = ()  # drawn as vertical lines of its colour
+    css_class: str | None = None
 
 
-def draw_charts(lines: list[MetricsLine], overview: dict[str, Any] | None) -> str:
-    score_charts = _score_charts(lines)
-    layout: list[Any] = [["loss", "lengths" if overview else "."], ["lr", "speed"]]
-    if score_charts:
-        titles = list(score_charts)
-        layout.insert(1, [titles[0], titles[-1]])  # A single chart spans the row.
-
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(10, _ROW_INCHES * len(layout)), layout="constrained")
-        axes: dict[str, Axes] = figure.subplot_mosaic(layout, gridspec_kw={"wspace": 0.05, "hspace": 0.05})
-        _draw_losses(axes["loss"], lines, overview["unigram_entropy"] if overview else None)
-        if overview:
-            _draw_lengths(axes["lengths"], overview)
-        for title, curves in score_charts.items():
-            _draw_scores(axes[title], lines, curves, title)
-            axes[title].sharex(axes["loss"])
-        _draw_from_zero(axes["lr"], lines, "lr", "Learning rate")
-        _draw_from_zero(axes["speed"], lines, "tokens_per_second", "Tokens per second, without padding")
-        _mark_phases([axes[name] for name in ("loss", "lr", "speed", *score_charts)], lines)
-        axes["speed"].yaxis.set_major_formatter(EngFormatter(sep=""))
-        document = io.StringIO()
-        figure.savefig(document, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    svg = document.getvalue()
-    return svg[svg.index("<svg") :]  # without the XML declaration
+class Chart(NamedTuple):
+    title: str
+    curves: Sequence[Curve]
+    x_label: str = "step"
+    x_range: tuple[float, float] | None = None
+    is_log: bool = False
+    starts_at_zero: bool = False
+    has_legend: bool = True
+    baseline: tuple[str, float] | None = None  # a horizontal line and its label
+    phase_ends: Sequence[float] = ()
+    note: str = ""
 
 
-def _mark_phases(charts: list[Axes], lines: list[MetricsLine]) -> None:
-    last_steps = {line.get("phase"): line["step"] for line in lines if line["split"] == "train"}
-    for axes, step in product(charts, list(last_steps.values())[:-1]):
-        axes.axvline(step, color="lightgrey", linewidth=1, zorder=0)
+def line_style(index: int) -> LineStyle:
+    """Ten colours, and then the same ones dashed."""
+    cycle, color = divmod(index, len(_COLORS))
+    return LineStyle(_COLORS[color], _DASHES[cycle % len(_DASHES)])
 
 
-def _draw_losses(axes: Axes, lines: list[MetricsLine], unigram_entropy: float | None) -> None:
-    _draw_curve(axes, lines, "train", "loss", label="train", linewidth=1)
-    loss_names = dict.fromkeys(name for line in lines for name in line if name.startswith("loss"))
-    for name in loss_names:
-        label = name.replace("loss", "validation", 1)
-        _draw_curve(axes, lines, "validation", name, label=label, marker="o", markersize=3)
-    for name in dict.fromkeys(name for line in lines for name in line if name.endswith("_loss")):  # a loss's terms
-        _draw_curve(axes, lines, "train", name, label=name, linewidth=1)
-    if unigram_entropy is not None:
-        axes.axhline(unigram_entropy, color="grey", linestyle=":", label="unigram entropy")
-    if axes.lines:
-        axes.legend()
-    _label_steps(axes, "Loss" if unigram_entropy is None else "Loss, in nats per target")
+def render_grid(figures: Iterable[str], css_class: str = "") -> str:
+    return "\n".join([f'<div class="charts {css_class}">', *figures, "</div>"])
 
 
-def _score_charts(lines: list[MetricsLine]) -> dict[str, list[_Curve]]:
-    """The curves of each chart of scores, by its title. Only those that have a point are drawn."""
-    logged = dict.fromkeys((line["split"], name) for line in lines for name in line if line[name] is not None)
-    validation = [_Curve(name, "validation", name) for name in VALIDATION_SCORES if ("validation", name) in logged]
-    evaluations = [_Curve(split, split, name) for split, name in logged if split not in SPLITS and name == "score"]
-    charts = {"Validation scores": validation, "Evaluations": evaluations}
-    return {title: curves for title, curves in charts.items() if curves}
+def render_chart(chart: Chart) -> str:
+    curves = [curve for curve in chart.curves if curve.points]
+    legend = [(curve.label, curve.style) for curve in curves] if chart.has_legend else []
+    with matplotlib.rc_context(_RC):
+        axes = _new_axes(chart.x_label)
+        for curve in curves:
+            _draw_curve(axes, curve)
+        for x in chart.phase_ends:
+            axes.axvline(x, color="lightgrey", linewidth=1, zorder=0)
+        if chart.baseline:
+            label, value = chart.baseline
+            style = LineStyle("grey", _DASHES[2])
+            axes.axhline(value, color=style.color, dashes=style.dashes)
+            legend.append((label, style))
+        _scale_axes(axes, chart)
+        return _render_figure(chart.title, axes, legend, chart.note)
 
 
-def _draw_scores(axes: Axes, lines: list[MetricsLine], curves: list[_Curve], title: str) -> None:
-    for curve in curves:
-        _draw_curve(axes, lines, curve.split, curve.name, marker="o", markersize=3)
-    labels = [curve.label for curve in curves]  # Matplotlib would hide a line's own label if it began with _.
-    axes.legend(axes.lines, labels, ncols=math.ceil(len(curves) / _MAX_LEGEND_ROWS), frameon=True, edgecolor="none")
-    _label_steps(axes, title)
-
-
-def _draw_from_zero(axes: Axes, lines: list[MetricsLine], name: str, title: str) -> None:
-    _draw_curve(axes, lines, "train", name)
-    _, top = axes.get_ylim()
-    axes.set_ylim(0, 1.05 * top)
-    _label_steps(axes, title)
-
-
-def _draw_curve(axes: Axes, lines: list[MetricsLine], split: str, name: str, **style: Any) -> None:
-    points = [(line["step"], line[name]) for line in lines if line["split"] == split and line.get(name) is not None]
-    if not points:
-        return
-    stride = len(points) // _MAX_POINTS + 1
-    steps, values = zip(*points[::-stride], strict=True)  # from the end, so that the last step is shown
-    style.setdefault("marker", "." if len(points) <= _MAX_MARKED_POINTS else None)
-    axes.plot(steps, values, **style)
-
-
-def _label_steps(axes: Axes, title: str) -> None:
-    axes.set(title=title, xlabel="step")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-
-
-def _draw_lengths(axes: Axes, overview: dict[str, Any]) -> None:
-    counts = overview["input_lengths"]
+def render_length_histogram(title: str, counts: list[float], buckets: list[int]) -> str:
+    """`counts` has the number of examples of each length, from 0."""
     longest = len(counts) - 1
     bar_width = math.ceil(longest / _MAX_BARS)
     edges = np.arange(0, longest + bar_width, bar_width) + 0.5
     heights, _ = np.histogram(np.arange(len(counts)), edges, weights=counts)
-    axes.stairs(heights, edges, fill=True)
-    for index, length in enumerate(overview["buckets"]):
-        axes.axvline(length + 0.5, color="C1", linestyle="--", label=None if index else "bucket")
-    axes.set(title=f"Examples by length; packing efficiency {overview['fill']:.1%}", xlabel="input tokens")
-    axes.legend()
+    bucket_style = LineStyle(_COLORS[1], _DASHES[1])
+    with matplotlib.rc_context(_RC):
+        axes = _new_axes("input tokens")
+        axes.stairs(heights, edges, fill=True, color=_COLORS[0])
+        for length in buckets:
+            axes.axvline(length + 0.5, color=bucket_style.color, dashes=bucket_style.dashes)
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.yaxis.set_major_formatter(_format_tick)
+        return _render_figure(title, axes, [("bucket", bucket_style)])
+
+
+def render_swatch(style: LineStyle) -> str:
+    dashes = " ".join(f"{2 * length:g}" for length in style.dashes) or "none"
+    line = f'<path d="M0 5H28" stroke="{style.color}" stroke-width="3" stroke-dasharray="{dashes}"/>'
+    return f'<svg class="swatch" aria-hidden="true">{line}</svg>'
+
+
+def format_large(value: float) -> str:
+    """Such as 20k or 1.5B. Tokens are counted in billions, not in SI's G."""
+    return str(EngFormatter(sep="").format_eng(value)).replace("G", "B")
+
+
+def _new_axes(x_label: str) -> Axes:
+    axes = Figure(figsize=_FIGURE_INCHES).add_subplot()
+    axes.figure.subplots_adjust(**_MARGINS)
+    axes.set_xlabel(x_label)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=x_label == "step"))
+    axes.xaxis.set_major_formatter(_format_tick)
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    return axes
+
+
+def _draw_curve(axes: Axes, curve: Curve) -> None:
+    x, y = np.array(curve.points, float).T
+    color, dashes = curve.style
+    is_marked = curve.has_markers or len(x) <= _MAX_MARKED_POINTS
+    marker = "s" if dashes else "o"
+    axes.plot(
+        x, y, color=color, dashes=dashes, marker=marker if is_marked else "", markersize=3, gid=_gid(curve.css_class)
+    )
+    for phase_end in curve.phase_ends:
+        axes.axvline(phase_end, color=color, alpha=0.35, linewidth=1, zorder=0, gid=_gid(curve.css_class))
+
+
+def _scale_axes(axes: Axes, chart: Chart) -> None:
+    if chart.x_range and chart.x_range[0] < chart.x_range[1]:
+        first, last = chart.x_range
+        margin = 0.03 * (last - first)
+        axes.set_xlim(first - margin, last + margin)
+    if chart.is_log:
+        axes.set_yscale("log")
+        bottom, top = axes.get_ylim()
+        multiples = (1, 2, 5) if top / bottom < _MAX_SPAN_FOR_FINE_LOG_TICKS else (1,)
+        axes.yaxis.set_major_locator(LogLocator(subs=multiples, numticks=8))
+        axes.yaxis.set_minor_locator(NullLocator())
+    elif chart.starts_at_zero:
+        _, top = axes.get_ylim()
+        axes.set_ylim(0, 1.05 * top)
+    axes.yaxis.set_major_formatter(_format_tick)
+
+
+def _format_tick(value: float, _position: float) -> str:
+    """Such as 0.25, 2e-4 or 1.5M: short, since the margin is fixed."""
+    if abs(value) >= 1000:
+        return format_large(value)
+    if 0 < abs(value) < 0.01:
+        return np.format_float_scientific(value, precision=3, trim="-", exp_digits=1).replace(".e", "e")
+    return f"{value:.6g}"
+
+
+def _gid(css_class: str | None) -> str | None:
+    """Matplotlib can give a line an id, but no class. `_as_svg` makes a class of this id."""
+    return css_class and f"class:{css_class}"
+
+
+def _as_svg(axes: Axes) -> str:
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    document = io.StringIO()
+    figure.savefig(document, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    svg = document.getvalue()
+    svg = svg[svg.index("<svg") :]  # without the XML declaration
+    svg = svg.replace('<g id="class:', '<g class="')
+    return re.sub(r'<g id="[^"]*"', "<g", svg)  # Every chart has the same ones, and ids must be unique in a page.
+
+
+def _render_figure(title: str, axes: Axes, legend: list[tuple[str, LineStyle]], note: str = "") -> str:
+    parts = [f"<figure>\n<figcaption>{escape(title)}</figcaption>", _as_svg(axes)]
+    if legend:
+        items = "".join(f"<li>{render_swatch(style)}{escape(label)}</li>" for label, style in legend)
+        parts.append(f'<ul class="legend">{items}</ul>')
+    if note:
+        parts.append(render_note(note))
+    return "\n".join([*parts, "</figure>"])

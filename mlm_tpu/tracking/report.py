@@ -3,34 +3,21 @@
 from html import escape
 from typing import Any
 
-from mlm_tpu.tracking.charts import VALIDATION_SCORES, draw_charts
 from mlm_tpu.tracking.jsonl import MetricsLine
+from mlm_tpu.tracking.page import render_page
 from mlm_tpu.tracking.printing import format_score
+from mlm_tpu.tracking.report_charts import render_charts
+from mlm_tpu.tracking.scores import VALIDATION_SCORES
 
 _HEADLINE_SCORES = ("loss", *VALIDATION_SCORES, "mse", "score")
-_PAGE = """\
-<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{name}</title>
-<style>
-body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff }}
-body {{ max-width: 64em; margin: 2em auto; padding: 0 1em }}
-svg {{ width: 100%; height: auto }}
-pre {{ white-space: pre-wrap; overflow-wrap: anywhere; background: #f4f5f7; padding: .8em; border-radius: 4px }}
-h1 {{ margin-bottom: 0; overflow-wrap: anywhere }}
-</style>
-<h1>{name}</h1>
+_BODY = """\
 <p>{headline}</p>
 {charts}
 <h2>Sample predictions</h2>
 {samples}
 <h2>Data and batches</h2>
 <pre>{description}</pre>
-<details><summary>Config</summary><pre>{config}</pre></details>
-</html>
-"""
+<details><summary>Config</summary><pre>{config}</pre></details>"""
 
 
 def render_report(
@@ -41,14 +28,14 @@ def render_report(
     config_yaml: str,
     exported_step: int | None = None,
 ) -> str:
-    return _PAGE.format(
-        name=escape(name),
+    body = _BODY.format(
         headline=escape(_headline(lines, overview, exported_step)),
-        charts=draw_charts(lines, overview),
+        charts=render_charts(lines, overview),
         samples="\n".join(f"<pre>{escape(sample)}</pre>" for sample in samples),
         description=escape("\n".join(overview["account"]) if overview else "The run has no sound overview.json."),
         config=escape(config_yaml),
     )
+    return render_page(name, body)
 
 
 def _headline(lines: list[MetricsLine], overview: dict[str, Any] | None, exported_step: int | None) -> str:
