@@ -1,6 +1,6 @@
 """Pretrain masked language models and T5 with JAX.
 
-`__all__` is the whole public API. Everything else is internal and may change in any release.
+`__all__` and `__version__` are the whole public API. Everything else is internal and may change in any release.
 """
 
 from importlib import import_module
@@ -12,11 +12,14 @@ if TYPE_CHECKING:
     from mlm_tpu.commands.train import train
     from mlm_tpu.config.loading import load_config
     from mlm_tpu.errors import Interrupted, UserError
+    from mlm_tpu.models.own_block import BlockContext, BlockParts
 
-__all__ = ["Interrupted", "UserError", "batches", "load_config", "load_model", "train"]
+__all__ = ["BlockContext", "BlockParts", "Interrupted", "UserError", "batches", "load_config", "load_model", "train"]
 
 # Imported on first use, so that reading a config or its batches does not start JAX.
 _MODULES = {
+    "BlockContext": "models.own_block",
+    "BlockParts": "models.own_block",
     "Interrupted": "errors",
     "UserError": "errors",
     "batches": "commands.batches",
@@ -27,6 +30,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("mlm-tpu")
     if name not in _MODULES:
         raise AttributeError(f"module 'mlm_tpu' has no attribute {name!r}")
     return getattr(import_module(f"mlm_tpu.{_MODULES[name]}"), name)

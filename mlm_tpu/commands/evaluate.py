@@ -51,6 +51,11 @@ def evaluate(config: Config, split_name: str) -> dict[str, Any]:
     _require_same_model(inputs)
     devices.enable_compilation_cache(inputs.sources.cache.programs)
     spec = with_context(model_spec(inputs), config)
+    if inputs.pretrained and not step and spec.block != inputs.pretrained.spec.block:
+        raise UserError(
+            f"{folder.path} holds no checkpoint, and model.init_from was not trained with this model.block.\n"
+            "Train first, or remove model.block."
+        )
     split, loader = _load_split_if_any(inputs, split_name)
     if not split and not step:
         return {"step": step, "evaluations": _evaluate_as_loaded(inputs, spec)}

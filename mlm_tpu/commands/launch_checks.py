@@ -12,8 +12,10 @@ from mlm_tpu.commands.stages.branching import open_branch_point, require_parents
 from mlm_tpu.commands.stages.checks import check_config_on_slice, check_model
 from mlm_tpu.commands.stages.context import with_context
 from mlm_tpu.commands.stages.inputs import another_run, without_restart_advice
-from mlm_tpu.commands.stages.model import resolve_config
+from mlm_tpu.commands.stages.model import resolve_config, with_block
+from mlm_tpu.commands.stages.own_code import check_block
 from mlm_tpu.commands.stages.resuming import WantedPhase, check_phases_resume
+from mlm_tpu.commands.stages.run_data import extra_loss_fingerprint
 from mlm_tpu.commands.stages.slice_fit import require_state_fits_slice, warn_of_empty_rows
 from mlm_tpu.commands.stages.sources import DataSources, choose_cache
 from mlm_tpu.commands.stages.task import require_usable_tokenizer
@@ -41,9 +43,20 @@ def check_offline(config: Config, tpu_slice: Slice) -> None:
     check_config_on_slice(config, tpu_slice)
     if not config.model.init_from:
         resolved = resolve_config(config, init_from=None)
-        require_state_fits_slice(resolved, Network(launch_model.spec_without_tokenizer(resolved)), tpu_slice)
+        spec = launch_model.spec_without_tokenizer(resolved)
+        require_state_fits_slice(resolved, Network(spec), tpu_slice)
+        check_block(spec, resolved)
     warn_of_empty_rows(config, tpu_slice)
     boot_disk.warn_of_disk_limit(config)
+    if "wandb" in config.train.report_to:
+        _warn_of_wandb_needs(config)
+
+
+def _warn_of_wandb_needs(config: Config) -> None:
+    if config.launch.image:
+        console.warn("train.report_to has wandb. Unless launch.image has that package, the slice will refuse to train.")
+    if "WANDB_API_KEY" not in config.launch.env:
+        console.warn("The workers have no login for W&B, and will train without it. Put WANDB_API_KEY in launch.env.")
 
 
 def check_in_cloud(config: Config, tpu_slice: Slice) -> None:
@@ -98,6 +111,9 @@ def _check_run(config: Config, tpu_slice: Slice, folder: RunFolder, cache: Cache
     else:
         tokenizer = launch_inputs.find_tokenizer(config, sources, fingerprints)
         spec = launch_model.new_spec(config, init_from, tokenizer)
+    spec = with_block(spec, config)
+    if config.model.init_from and not resumed:  # `check_offline` has checked the block of any other model.
+        check_block(spec, config)
     _check_phases(config, spec, tokenizer, folder, cache, has_its_hooks=has_its_hooks)
     network = Network(spec)
     require_state_fits_slice(config, network, tpu_slice)
@@ -161,10 +177,11 @@ def _require_same_run(
     fingerprints: dict[str, str],
 ) -> None:
     """Contents whose fingerprint is unknown here, or may be another on a worker, are taken to be unchanged."""
-    names = [*sources.corpora, "collate"] if config.objective.collate else list(sources.corpora)
+    hooks = [name for name in ("collate", "extra_loss") if getattr(config.objective, name)]
+    names = [*sources.corpora, *hooks]
     contents = {name: resumed.fingerprints.get(name, "new") for name in names}
     if not launch_inputs.is_from_first_release(resumed) and not launch_inputs.workers_have_other_packages(config):
-        contents |= fingerprints
+        contents |= fingerprints | extra_loss_fingerprint(config)
         if config.objective.collate:
             contents["collate"] = Hook("objective.collate", config.objective.collate).fingerprint
 

@@ -95,7 +95,7 @@ def _compile_phase(phase: PhasePlan, tpu_slice: Slice, devices: list[Any]) -> St
 def _plan_and_check(config: Config) -> RunPlan:
     inputs = inputs_for_reading(config)
     run_plan = plan_run(inputs)
-    check_plan(run_plan)
+    check_plan(run_plan, may_use_devices=not cluster.on_a_pod())
     load_evaluations(config.evaluations, run_plan.phases[0].spec, inputs.tokenizer)
     with _as_warning("in this output_dir"):
         require_writable(inputs)

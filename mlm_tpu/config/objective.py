@@ -42,6 +42,7 @@ class ObjectiveConfig(Section):
     source_prefix: Annotated[str | None, Mark.VERBATIM, ONLY_TEXT_TO_TEXT] = None
     num_beams: Annotated[Size, Limit(MAX_BEAMS), ONLY_TEXT_TO_TEXT] = 1
     collate: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST, OnResume.COMPARED_BY_CONTENT] = None
+    extra_loss: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST, OnResume.COMPARED_BY_CONTENT] = None
 
     @property
     def is_fine_tuning(self) -> bool:

@@ -29,6 +29,7 @@ from mlm_tpu.config.values import (
     WHOLE_NUMBER,
     BelowOne,
     Count,
+    HookName,
     Positive,
     Section,
     Size,
@@ -87,6 +88,7 @@ class TokenizerConfig(Section):
 class ModelConfig(Section):
     arch: Annotated[Arch, Mark.FROM_LOADED_MODEL] = "bert"
     init_from: Text | None = None
+    block: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST, OnResume.COMPARED_BY_CONTENT] = None
     resize_vocab: Annotated[bool, _ONLY_WITH_INIT_FROM] = False
     extend_positions: Annotated[bool, _ONLY_WITH_INIT_FROM, _ONLY_LEARNED_POSITIONS] = False
     freeze_backbone: Annotated[bool, OnResume.DEFINES_RUN, ONLY_WITH_NEW_HEAD] = False
@@ -173,6 +175,8 @@ class TrainConfig(Section):
     tokens: Annotated[TokenCount | None, Mark.PER_PHASE] = None
     branch_from: Annotated[Text | None, OnResume.DEFINES_RUN, ONLY_PRETRAINING] = None
     log_every: Annotated[Size, Mark.PER_PHASE] = 50
+    log_layer_norms: Annotated[bool, Mark.PER_PHASE] = False
+    report_to: tuple[Literal["tensorboard", "wandb"], ...] = ("tensorboard",)
     eval_every: Annotated[Size | Literal["epoch"], Mark.PER_PHASE] = 1000
     save_every: Annotated[Size, Mark.PER_PHASE] = 1000
     save_every_minutes: Positive | None = 30.0
@@ -184,6 +188,14 @@ class TrainConfig(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     platform: Literal["auto", "cpu", "gpu", "tpu"] = "auto"
     profile_steps: tuple[Size, Size] | None = None
+
+    @field_validator("report_to", mode="before")
+    @classmethod
+    def _as_list(cls, trackers: Any) -> Any:
+        """Transformers takes one name too, and `none`."""
+        if trackers in (None, "none"):
+            return ()
+        return (trackers,) if isinstance(trackers, str) else trackers
 
     @model_validator(mode="after")
     def _check_profile_steps(self) -> Self:

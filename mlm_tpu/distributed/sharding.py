@@ -10,6 +10,7 @@ from mlm_tpu.config.schema import MeshConfig, ModelConfig
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.network import Weights
 from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.models.stack import is_stacked
 
 # The end of a weight's name: the mesh axes that divide its last dimensions. Any other weight is replicated.
 SHARDING_RULES: dict[str, tuple[str | None, ...]] = {
@@ -21,16 +22,25 @@ SHARDING_RULES: dict[str, tuple[str | None, ...]] = {
     r"positions\.embedding": (None, "fsdp"),
     r"(head|embedding_projection)\.kernel": ("fsdp", None),
 }
+_OTHER_LAYER_MATRIX = ("fsdp", None)  # Only the user's own block has one.
 
 
 def weight_sharding(mesh: Mesh, name: str, shape: tuple[int, ...]) -> NamedSharding:
-    rule = next((axes for pattern, axes in SHARDING_RULES.items() if re.search(f"{pattern}$", name)), ())
-    axes = (None,) * (len(shape) - len(rule)) + rule
+    rule = _rule(name, shape)
+    axes = ((None,) * len(shape) + rule)[len(rule) :]
     # The vocabulary, and ELECTRA's embeddings and generator, can fail to divide. Such an axis stays whole.
     dividing_axes = [
         axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in zip(axes, shape, strict=True)
     ]
     return NamedSharding(mesh, PartitionSpec(*dividing_axes))
+
+
+def _rule(name: str, shape: tuple[int, ...]) -> tuple[str | None, ...]:
+    for pattern, axes in SHARDING_RULES.items():
+        if re.search(f"{pattern}$", name):
+            return axes
+    is_matrix = len(shape) - is_stacked(name) >= 2
+    return _OTHER_LAYER_MATRIX if is_matrix and "layers" in name.split(".") else ()
 
 
 def with_shardings(mesh: Mesh, tree: Any, weights: Weights) -> Any:

@@ -1,5 +1,6 @@
 """A model's spec to and from Hugging Face's config.json."""
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
@@ -7,6 +8,7 @@ from mlm_tpu.architectures import ARCHITECTURES, Arch
 from mlm_tpu.config.schema import ModelConfig
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.head_configs import CLASS_SUFFIXES, HEAD_KEYS, head_keys
+from mlm_tpu.hf.own_block_config import with_own_block
 from mlm_tpu.models.spec import Activation, GeneratorSpec, HeadSpec, ModelSpec
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
@@ -138,7 +140,8 @@ def to_hf_config(spec: ModelSpec, tokenizer: Tokenizer, settings: ModelConfig) -
     if isinstance(spec.head, HeadSpec):
         loaded.pop("task_specific_params", None)  # With them, a pipeline would put another task's prefix first.
         ours |= head_keys(spec.head) | _classifier_keys(spec, settings)
-    return loaded | ours | (theirs if spec.arch != "t5" else {})
+    config_json = loaded | ours | (theirs if spec.arch != "t5" else {})
+    return with_own_block(config_json, spec.block) if spec.block else config_json
 
 
 def kept_fields(config_json: HfConfig) -> HfConfig:
@@ -149,6 +152,13 @@ def kept_fields(config_json: HfConfig) -> HfConfig:
 def without_token_ids(config: HfConfig) -> HfConfig:
     """The fields that hold for another vocabulary too."""
     return {key: value for key, value in config.items() if not key.endswith(("_token_id", "vocab_list"))}
+
+
+def with_defaults(config_json: HfConfig) -> HfConfig:
+    """As Transformers completes it."""
+    from transformers import CONFIG_MAPPING
+
+    return CONFIG_MAPPING[config_json["model_type"]].from_dict(deepcopy(config_json)).to_dict()
 
 
 def from_hf_config(config: HfConfig, *, tied: bool) -> ModelSpec:

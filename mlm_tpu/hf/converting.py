@@ -1,13 +1,14 @@
 """Converting weights between our layout and Transformers', by the tables of `weight_names.py`."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.weight_names import GENERATOR_FOLDER, module_names
-from mlm_tpu.models.network import Network, Weights
+from mlm_tpu.models.network import VOCAB_WEIGHTS, Network, Weights
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.models.stack import LayerLocation, decoder_layout, encoder_layout
 
@@ -23,6 +24,7 @@ class _Part(NamedTuple):
 
     name: str
     repeat: int | None  # the index into a stacked weight
+    is_own: bool = False  # a weight of the user's own block that Transformers has no name for
 
 
 def to_hf(network: Network, weights: Weights) -> dict[str, np.ndarray]:
@@ -88,10 +90,13 @@ def _fused_shape(views: list[np.ndarray]) -> tuple[int, ...]:
 
 def _view(network: Network, weights: Weights, part: _Part) -> np.ndarray:
     """A view of the weight as they store it: without padding rows, and with a matrix's outputs first."""
-    rows = network.unpadded_shape(part.name)[0]
-    array = np.asarray(weights[part.name])[:rows]
+    array = np.asarray(weights[part.name])
+    if part.name in VOCAB_WEIGHTS:
+        array = array[: network.spec.vocab_size]
     if part.repeat is not None:
-        array = array[part.repeat]
+        array = array[part.repeat, ...]
+    if part.is_own:
+        return np.atleast_1d(array)
     return array.T if part.name.endswith(".kernel") else array
 
 
@@ -101,6 +106,8 @@ def _parts_to_read(network: Network, leave_out: Collection[str]) -> dict[str, li
 
 def _parts_by_tensor(network: Network) -> dict[str, list[_Part]]:
     """Refuses a weight that the table does not name: it would be imported as zeros, and left out of an export."""
+    if network.spec.block:
+        return _parts_with_own_block(network)
     parts: dict[str, list[_Part]] = {}
     for our_module, their_module in module_names(network.spec).items():
         for layer, location in enumerate(_locations(our_module, network.spec)):
@@ -116,6 +123,25 @@ def _parts_by_tensor(network: Network) -> dict[str, list[_Part]]:
             f"Transformers' {network.spec.model_type} has no place for these weights: {', '.join(unnamed)}.\n"
             "Add them to the architecture's table in mlm_tpu/hf/weight_names.py."
         )
+    return parts
+
+
+def _parts_with_own_block(network: Network) -> dict[str, list[_Part]]:
+    """A weight with the name and the shape of one of ours is stored like it. Any other is `block.LAYER.NAME`."""
+    usual = Network(replace(network.spec, block=None))
+    shared = {name for name, shape in network.shapes.items() if usual.shapes.get(name) == shape}
+    parts = {
+        tensor_name: fused
+        for tensor_name, fused in _parts_by_tensor(usual).items()
+        if all(part.name in shared for part in fused)
+    }
+
+    own_names = sorted(network.shapes.keys() - {part.name for fused in parts.values() for part in fused})
+    for layer, location in enumerate(encoder_layout(network.spec).locations()):
+        for name in own_names:
+            stack, is_in_layer, name_in_block = name.partition(f"layers.{location.name}.")
+            if is_in_layer and stack in ("", "encoder."):
+                parts[f"block.{layer}.{name_in_block}"] = [_Part(name, location.repeat, is_own=True)]
     return parts
 
 

@@ -12,11 +12,13 @@ from safetensors import SafetensorError, safe_open
 
 from mlm_tpu import console, storage
 from mlm_tpu.errors import UserError, first_line
-from mlm_tpu.hf.configs import MODEL_TYPES, HfConfig, from_hf_config, kept_fields, with_generator
+from mlm_tpu.hf.configs import MODEL_TYPES, HfConfig, from_hf_config, kept_fields, with_defaults, with_generator
 from mlm_tpu.hf.head_configs import classifier_from_config, text_to_text_from_config, with_inputs_from_config
+from mlm_tpu.hf.own_block_config import split_own_block
 from mlm_tpu.hf.weight_names import GENERATOR_FOLDER, module_names
 from mlm_tpu.models.spec import HeadSpec, ModelSpec
 from mlm_tpu.readers.hub_errors import raise_if_outage
+from mlm_tpu.readers.model_code import ModelCode
 
 _WEIGHTS_FILE = "model.safetensors"
 _INDEX_FILE = "model.safetensors.index.json"
@@ -114,12 +116,14 @@ class Pretrained:
 def open_pretrained(source: str, key: str = "model.init_from", copy: Path | None = None) -> Pretrained:
     """`key` is what errors call the source. A `copy` is read in its place, and may be deleted once it is open."""
     repository = _Repository(source, key, copy)
-    config_json, config = _read_config(repository)
+    config_json, block = _read_config(repository)
+    config = with_defaults(config_json)
     pretrained = _open(repository, config)
     head = _find_head(repository, pretrained, config_json, config)
     if isinstance(head, HeadSpec):
         head = with_inputs_from_config(head, config_json)
-    pretrained = replace(pretrained, spec=replace(pretrained.spec, head=head, hf_config=kept_fields(config_json)))
+    spec = replace(pretrained.spec, head=head, block=block, hf_config=kept_fields(config_json))
+    pretrained = replace(pretrained, spec=spec)
     if head == "none" and pretrained.is_discriminator:
         return _with_generator_if_any(pretrained, replace(repository, subfolder=GENERATOR_FOLDER))
     return pretrained
@@ -173,10 +177,10 @@ def _with_generator_if_any(discriminator: Pretrained, repository: _Repository) -
     """Without its generator, ELECTRA's discriminator counts as a bare backbone."""
     if not repository.fetch("config.json") or None in _fetch_weight_files(repository):
         return discriminator
-    _, config = _read_config(repository)
+    config_json, _ = _read_config(repository)
     files = {f"{GENERATOR_FOLDER}/{name}": file for name, file in _open_safetensors(repository).items()}
     tensors = replace(discriminator._tensors, files=discriminator._tensors.files | files)
-    return Pretrained(with_generator(discriminator.spec, config), tensors)
+    return Pretrained(with_generator(discriminator.spec, with_defaults(config_json)), tensors)
 
 
 def _open_t5(config: HfConfig, tensors: _Tensors) -> Pretrained:
@@ -203,18 +207,16 @@ def _with_stored_frequencies(spec: ModelSpec, tensors: _Tensors) -> ModelSpec:
     return replace(spec, stored_frequencies=tuple(stored.tolist()))
 
 
-def _read_config(repository: _Repository) -> tuple[HfConfig, HfConfig]:
-    """config.json as it is, and as Transformers completes it."""
-    from transformers import AutoConfig
-
+def _read_config(repository: _Repository) -> tuple[HfConfig, ModelCode | None]:
+    """config.json, and the user's own block if the model has one."""
     config_file = repository.fetch("config.json")
     if config_file is None:
         raise repository.error("holds no config.json.\nGive a run, or a folder that Transformers has saved.")
-    config_json = storage.read_json(config_file)
+    config_json, block = split_own_block(storage.read_json(config_file))
     model_type = config_json.get("model_type")
     if model_type not in MODEL_TYPES:
         raise repository.error(f"is a {model_type} model.\nUse one of: {', '.join(MODEL_TYPES)}.")
-    return config_json, AutoConfig.from_pretrained(config_file.parent).to_dict()
+    return config_json, block
 
 
 def _open_safetensors(repository: _Repository) -> dict[str, safe_open]:

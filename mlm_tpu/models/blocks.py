@@ -35,7 +35,7 @@ class PostNormBlock(nnx.Module):
 
     def __call__(self, x: jax.Array, inputs: BlockInputs, dropout: Dropout) -> jax.Array:
         """[rows, length, width] -> the same."""
-        mask, rotary = _mask_and_rotary(self.spec, self.layer, inputs)
+        mask, rotary = mask_and_rotary(self.spec, self.layer, inputs)
         x = self.attention_norm(x + self.attention(x, x, mask, dropout, rotary))
         return self.ffn_norm(x + self.ffn(x, dropout))
 
@@ -44,11 +44,10 @@ class PreNormBlock(nnx.Module):
     """A norm before each branch. In a decoder it has cross-attention too."""
 
     def __init__(self, factory: LayerFactory, layer: int, *, cross_attention: bool = False) -> None:
-        input_is_normed = layer == 0 and factory.spec.traits.embedding_norm
         self.spec = factory.spec
         self.layer = layer
         self.attention = Attention(factory)
-        self.attention_norm = None if input_is_normed else factory.norm()
+        self.attention_norm = None if input_is_normed(factory.spec, layer) else factory.norm()
         self.cross_attention = Attention(factory) if cross_attention else None
         self.cross_attention_norm = factory.norm() if cross_attention else None
         self.ffn = FeedForward(factory)
@@ -57,7 +56,7 @@ class PreNormBlock(nnx.Module):
     def __call__(self, x: jax.Array, inputs: BlockInputs, dropout: Dropout) -> jax.Array:
         """[rows, length, width] -> the same."""
         normed = self.attention_norm(x) if self.attention_norm else x
-        mask, rotary = _mask_and_rotary(self.spec, self.layer, inputs)
+        mask, rotary = mask_and_rotary(self.spec, self.layer, inputs)
         x += self.attention(normed, normed, mask, dropout, rotary)
         if self.cross_attention and self.cross_attention_norm:
             assert inputs.encoded is not None
@@ -66,7 +65,12 @@ class PreNormBlock(nnx.Module):
         return x + self.ffn(self.ffn_norm(x), dropout)
 
 
-def _mask_and_rotary(spec: ModelSpec, layer: int, inputs: BlockInputs) -> tuple[AttentionMask, Rotary | None]:
+def input_is_normed(spec: ModelSpec, layer: int) -> bool:
+    """Whether this is a first pre-norm layer after an embedding norm. It needs no norm before its attention."""
+    return layer == 0 and spec.traits.norm_placement == "pre" and spec.traits.embedding_norm
+
+
+def mask_and_rotary(spec: ModelSpec, layer: int, inputs: BlockInputs) -> tuple[AttentionMask, Rotary | None]:
     """What differs between a local and a global layer's self-attention."""
     mask = replace(inputs.mask, window=spec.local_attention // 2) if spec.is_local(layer) else inputs.mask
     if spec.traits.positions != "rotary":

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from flax import nnx
 
 from mlm_tpu.models.attention import AttentionMask
-from mlm_tpu.models.blocks import BlockInputs, PostNormBlock, PreNormBlock
+from mlm_tpu.models.blocks import BlockInputs
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.layers import LayerFactory
 from mlm_tpu.models.objective import Batch
-from mlm_tpu.models.stack import Stack, encoder_layout
+from mlm_tpu.models.stack import encoder_stack
 
 _TOKEN_DROPOUT_RATE = 0.15 * 0.8  # fixed in ESM-2, whatever the mask rate
 
@@ -28,7 +28,7 @@ class Encoder(nnx.Module):
         self.token_types = factory.embedding(spec.token_types) if spec.token_types else None
         self.embedding_norm = factory.norm(spec.embedding_width) if traits.embedding_norm else None
         self.embedding_projection = factory.embedding_projection()
-        self.layers = Stack(factory, encoder_layout(spec), PreNormBlock if is_pre_norm else PostNormBlock)
+        self.layers = encoder_stack(factory)
         self.final_norm = factory.norm() if is_pre_norm else None
 
     def encode(self, batch: Batch, dropout: Dropout, layer: int | None = None) -> jax.Array:

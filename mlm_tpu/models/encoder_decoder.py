@@ -1,24 +1,22 @@
 """The encoder-decoder backbone, of T5 1.0 and 1.1."""
 
-from functools import partial
-
 import jax
 from flax import nnx
 
 from mlm_tpu.models.attention import AttentionMask
-from mlm_tpu.models.blocks import BlockInputs, PreNormBlock
+from mlm_tpu.models.blocks import BlockInputs
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.layers import LayerFactory
 from mlm_tpu.models.objective import Batch
 from mlm_tpu.models.positions import RelativeBias
-from mlm_tpu.models.stack import Stack, StackLayout, decoder_layout, encoder_layout
+from mlm_tpu.models.stack import decoder_stack, encoder_stack
 
 
 class EncoderDecoder(nnx.Module):
     def __init__(self, factory: LayerFactory) -> None:
         self.tokens = factory.token_embedding()
-        self.encoder = _RelativeStack(factory, encoder_layout(factory.spec), is_decoder=False)
-        self.decoder = _RelativeStack(factory, decoder_layout(factory.spec), is_decoder=True)
+        self.encoder = _RelativeStack(factory, is_decoder=False)
+        self.decoder = _RelativeStack(factory, is_decoder=True)
 
     def encode(self, batch: Batch, dropout: Dropout, layer: int | None = None) -> jax.Array:
         """The encoder's states after `layer` layers, [rows, length, width], from `input_ids` and `segment_ids`.
@@ -37,11 +35,11 @@ class EncoderDecoder(nnx.Module):
 class _RelativeStack(nnx.Module):
     """The encoder or the decoder. Its blocks share one position bias, which therefore lives outside the stack."""
 
-    def __init__(self, factory: LayerFactory, layout: StackLayout, *, is_decoder: bool) -> None:
+    def __init__(self, factory: LayerFactory, *, is_decoder: bool) -> None:
         self.is_decoder = is_decoder
         self.dtype = factory.compute.dtype
         self.relative = RelativeBias(factory, causal=is_decoder)
-        self.layers = Stack(factory, layout, partial(PreNormBlock, cross_attention=is_decoder))
+        self.layers = decoder_stack(factory) if is_decoder else encoder_stack(factory)
         self.final_norm = factory.norm()
 
     def __call__(

@@ -15,6 +15,15 @@ Sums = dict[str, jax.Array]  # scalars, which add up over microbatches, devices 
 Scores = dict[str, float | None]  # None where there was no target to score
 
 
+def is_token(batch: Batch) -> jax.Array:
+    """[rows, length]: false for padding."""
+    return batch["segment_ids"] > 0
+
+
+def count_tokens(batch: Batch) -> jax.Array:
+    return is_token(batch).sum()
+
+
 class Model(nnx.Module):
     """A backbone and a head. The head calls the backbone, since it knows which hidden states it needs."""
 

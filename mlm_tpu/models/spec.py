@@ -14,6 +14,7 @@ from mlm_tpu.architectures import (
 )
 from mlm_tpu.config.resolving import head_dim
 from mlm_tpu.config.schema import ModelConfig
+from mlm_tpu.readers.model_code import ModelCode
 
 Activation = Literal["gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu"]  # Hugging Face's names
 _VOCAB_ROWS_MULTIPLE = 128
@@ -69,6 +70,7 @@ class ModelSpec:
     tied: bool = True
     max_length: int = 0  # 0 is no limit, as with relative positions
     token_types: int = 0
+    block: ModelCode | None = None  # the user's own class for the encoder's layers
     # Local attention
     local_attention: int = 128
     global_every: int = 3
@@ -160,6 +162,7 @@ class ModelSpec:
             ffn=self.generator.ffn,
             embedding_size=self.embedding_width,
             generator=None,
+            block=None,
         )
 
     @property

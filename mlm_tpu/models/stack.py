@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from mlm_tpu.models.blocks import BlockInputs
+from mlm_tpu.models.blocks import BlockInputs, PostNormBlock, PreNormBlock, input_is_normed
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.kernels import splash
 from mlm_tpu.models.layers import LayerFactory
+from mlm_tpu.models.own_block import OwnBlocks
 from mlm_tpu.models.spec import ModelSpec
 
 _Blocks = Iterable[nnx.Module]
@@ -60,9 +62,8 @@ class StackLayout:
 
 def encoder_layout(spec: ModelSpec) -> StackLayout:
     """Layers share a group only if they are alike. A first pre-norm layer after an embedding norm lacks a norm."""
-    traits = spec.traits
-    first_layer_differs = traits.norm_placement == "pre" and traits.embedding_norm
-    period = spec.global_every if traits.local_attention else 1
+    first_layer_differs = input_is_normed(spec, layer=0)
+    period = spec.global_every if spec.traits.local_attention else 1
     return StackLayout(spec.layers, prefix=int(first_layer_differs), period=period)
 
 
@@ -75,9 +76,17 @@ def is_stacked(name: str) -> bool:
     return ".group." in name
 
 
+def _call_block(block: Any, x: jax.Array, inputs: BlockInputs, dropout: Dropout, layer: int | jax.Array) -> jax.Array:
+    return block(x, inputs, dropout)
+
+
 class Stack(nnx.Module):
     def __init__(
-        self, factory: LayerFactory, layout: StackLayout, make_block: Callable[[LayerFactory, int], nnx.Module]
+        self,
+        factory: LayerFactory,
+        layout: StackLayout,
+        make_block: Callable[[LayerFactory, int], nnx.Module],
+        call_block: Callable[..., jax.Array] = _call_block,
     ) -> None:
         def make_group(key: jax.Array) -> nnx.List:
             group_factory = factory.with_key(key)
@@ -85,6 +94,7 @@ class Stack(nnx.Module):
 
         self.layout = layout
         self.compute = factory.compute
+        self.call_block = call_block
         self.prefix = nnx.List([make_block(factory, layer) for layer in range(layout.prefix)])
         group_keys = jax.random.split(factory.rngs.params(), layout.repeats)
         self.group = nnx.vmap(make_group)(group_keys) if layout.repeats else None
@@ -97,7 +107,7 @@ class Stack(nnx.Module):
         layer_dropout = dropout.per_layer()
 
         def run_block(block: Any, x: jax.Array, layer: int | jax.Array) -> jax.Array:
-            return compute.shard_activations(block(x, inputs, layer_dropout(layer)))
+            return compute.shard_activations(self.call_block(block, x, inputs, layer_dropout(layer), layer))
 
         def run_blocks(blocks: _Blocks, x: jax.Array, first_layer: int | jax.Array, *, in_scan: bool) -> jax.Array:
             run = run_block
@@ -132,6 +142,19 @@ class Stack(nnx.Module):
         ends_in_group = repeats < self.layout.repeats
         rest = jax.tree.map(lambda stacked: stacked[repeats], self.group) if ends_in_group else self.suffix
         return layout, self.prefix[: layout.prefix], group, rest[: depth - layout.suffix_start]
+
+
+def encoder_stack(factory: LayerFactory) -> Stack:
+    """Of the user's own block, or else of the architecture's."""
+    spec = factory.spec
+    if spec.block:
+        own = OwnBlocks(spec.block)
+        return Stack(factory, encoder_layout(spec), own.make, own.call)
+    return Stack(factory, encoder_layout(spec), PreNormBlock if spec.traits.norm_placement == "pre" else PostNormBlock)
+
+
+def decoder_stack(factory: LayerFactory) -> Stack:
+    return Stack(factory, decoder_layout(factory.spec), partial(PreNormBlock, cross_attention=True))
 
 
 def unstack(group: nnx.List) -> list[nnx.List]:

@@ -35,13 +35,13 @@ class Hook:
         module_reference, _, function_name = reference.rpartition(":")
         try:
             module, imports = _load_module(module_reference)
-            self._function = getattr(module, function_name)
+            self.function = getattr(module, function_name)
         except Exception as error:  # The user's code may raise anything.
             raise UserError(
                 f"{key}: {reference} does not load ({type(error).__name__}: {first_line(error)}).\n"
                 'Give "file.py:function", for a file beside the config, or "module:function".'
             ) from None
-        self.own_fingerprint = _fingerprint(function_name, self._function, module)
+        self.own_fingerprint = _fingerprint(function_name, self.function, module)
         self.imports_fingerprint = _hash(imports) if imports else None
         self.fingerprint = _hash([self.own_fingerprint, imports]) if imports else self.own_fingerprint
         is_importable = module_reference != "__main__" and module.__spec__ is not None
@@ -55,7 +55,7 @@ class Hook:
     def __call__(self, *arguments: Any, where: Callable[[], str]) -> Any:
         """Call the user's function. `where` describes the input, and is called only for an error message."""
         try:
-            return self._function(*arguments)
+            return self.function(*arguments)
         except Interrupted:  # A signal may arrive while the user's code runs.
             raise
         except Exception as error:
@@ -88,7 +88,7 @@ def _load_module(reference: str) -> tuple[ModuleType, dict[str, str]]:
         _loaded_digests.update(digests)
         return _run_file(path), digests
 
-    files = _files_of_module(reference)
+    files = files_of_module(reference)
     digests = _digests(files)
     was_edited = any(_loaded_digests.get(name, current) != current for name, current in digests.items())
     if was_edited:
@@ -101,7 +101,7 @@ def _load_module(reference: str) -> tuple[ModuleType, dict[str, str]]:
     return importlib.import_module(reference), imports
 
 
-def _files_of_module(name: str) -> dict[str, Path]:
+def files_of_module(name: str) -> dict[str, Path]:
     """An importable module, and the local ones that it imports. Of installed packages, only its own counts."""
     package = name.partition(".")[0]
     if package in sys.stdlib_module_names or package in ("__main__", "mlm_tpu"):
@@ -170,8 +170,8 @@ def _fingerprint(function_name: str, function: Any, module: ModuleType) -> str:
     """A hash of the function's name, the module that the config names, and the module that defines the function."""
     defining_module = inspect.getmodule(function) or module
     # A notebook's module has no source, but its functions do.
-    defining_source = _source_code(defining_module) or _source_code(function)
-    parts = [function_name, _source_code(module), defining_source]
+    defining_source = source_code(defining_module) or source_code(function)
+    parts = [function_name, source_code(module), defining_source]
     distinct_parts = list(dict.fromkeys(parts))
     return _hash(distinct_parts)
 
@@ -180,7 +180,7 @@ def _hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
-def _source_code(module_or_function: Any) -> str:
+def source_code(module_or_function: Any) -> str:
     """The source code, or else a function's bytecode. It is empty for what is built in."""
     file = getattr(module_or_function, "__file__", None)
     if file and file.endswith(".py"):

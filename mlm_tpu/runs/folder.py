@@ -9,6 +9,7 @@ from mlm_tpu.config.keys import as_yaml
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError, first_line, require_format
 from mlm_tpu.runs import format_1
+from mlm_tpu.runs.block_files import with_stored_block
 from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.storage import Location
 
@@ -28,10 +29,13 @@ class RunFolder:
         self.report = self._entry("report.html")
         self.tensorboard = self._entry("tensorboard")
         self.tokenizer = self._entry("tokenizer")
+        self.block_code = self._entry("block_code")
         self.config = self._entry("config.yaml")
         self.manifest = self._entry("run.json")
         self.overview = self._entry("overview.json")
         self.samples = self._entry("samples.json")
+        self.versions = self._entry("package_versions.json")
+        self.wandb_id = self._entry("wandb_run.json")
 
     def read_manifest(self) -> Manifest | None:
         """None until the run has a result. Before that there is nothing to lose, and any config may take the folder."""
@@ -44,7 +48,9 @@ class RunFolder:
             require_format(stored["format"], _FORMATS, self.manifest)
             require_format(stored["schedule"], BATCH_ORDERS, f"The batch order of {self.path}")
             require_format(stored.get("token_store", 1), _STORE_FORMATS, f"The token store of {self.path}")
-            return _FORMATS[stored["format"]].from_json(stored) if has_results else None
+            if not has_results:
+                return None
+            return with_stored_block(_FORMATS[stored["format"]].from_json(stored), self.block_code)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)
             raise UserError(f"{self.manifest} is damaged: {cause}.\nRestore it from a copy.") from None

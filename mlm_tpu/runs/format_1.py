@@ -7,6 +7,7 @@ from mlm_tpu.config.keys import stored_values
 from mlm_tpu.config.resolving import resolve
 from mlm_tpu.config.schema import Config, nest
 from mlm_tpu.models.spec import GeneratorSpec, HeadSpec, ModelSpec
+from mlm_tpu.readers.model_code import ModelCode
 from mlm_tpu.runs.manifest import FormatVersions, Manifest, Parent
 
 # The stored name: the field of ModelSpec. A field that is added later needs a default that suits these runs.
@@ -60,6 +61,7 @@ def from_json(stored: dict[str, Any]) -> Manifest:
         pooling=stored["model"].get("pooling", "cls"),
         embedding_size=stored["model"].get("embedding_size"),
         generator=_generator_from_json(stored["model"].get("generator")),
+        block=_block_from_json(stored["model"].get("block")),
         hf_config=stored.get("hf_config", {}),
     )
 
@@ -109,11 +111,17 @@ def _spec_to_json(spec: ModelSpec) -> dict[str, Any]:
         stored["pooling"] = spec.pooling
     if spec.embedding_size:
         stored["embedding_size"] = spec.embedding_size
+    if spec.block:
+        stored["block"] = {"reference": spec.block.reference, "fingerprint": spec.block.fingerprint}
     if spec.generator:
         stored["generator"] = {name: getattr(spec.generator, field) for name, field in _GENERATOR_FIELDS.items()}
     if isinstance(spec.head, HeadSpec):
         stored["head"] = {name: getattr(spec.head, field) for name, field in _HEAD_FIELDS.items()}
     return stored
+
+
+def _block_from_json(stored: dict[str, Any] | None) -> ModelCode | None:
+    return ModelCode("model.block", stored["reference"], stored["fingerprint"]) if stored else None
 
 
 def _generator_from_json(stored: dict[str, Any] | None) -> GeneratorSpec | None:

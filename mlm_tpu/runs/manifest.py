@@ -1,11 +1,12 @@
 """What was fixed when a run began."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mlm_tpu.batching.packing import Bucket
 from mlm_tpu.config.lengths import tokens_in_steps
 from mlm_tpu.config.schema import Config
 from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.readers.model_code import ModelCode
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Manifest:
 
     versions: FormatVersions
     config: Config  # resolved
-    fingerprints: dict[str, str]  # of each split that has files of its own, and of the collate hook
+    fingerprints: dict[str, str]  # of each split that has files of its own, and of the objective's hooks
     spec: ModelSpec
     buckets: list[Bucket]
     lr_extensions: tuple[range, ...]
@@ -46,6 +47,11 @@ class Manifest:
     @property
     def phases(self) -> tuple["Manifest", ...]:
         return (self, *self.later_phases)
+
+    def with_block(self, block: ModelCode | None) -> "Manifest":
+        """With the same block from another place, in every phase."""
+        first, *later = [replace(phase, spec=replace(phase.spec, block=block)) for phase in self.phases]
+        return replace(first, later_phases=tuple(later))
 
     def begun_by(self, step: int) -> list["Manifest"]:
         """The first phase, and the others that have a step up to this one."""

@@ -12,6 +12,7 @@ from mlm_tpu.config.marks import OnResume
 from mlm_tpu.config.schema import Config
 from mlm_tpu.config.sources import ReadingOptions
 from mlm_tpu.errors import UserError
+from mlm_tpu.readers.model_code import ModelCode
 from mlm_tpu.runs.folder import CHOOSE_ANOTHER_FOLDER, RunFolder
 from mlm_tpu.runs.manifest import Manifest
 
@@ -20,12 +21,14 @@ _CONTENT_CHANGES = {
     "train": "data.train holds other records than it did",
     "validation": "data.validation holds other records than it did",
     "collate": "objective.collate has other code than it had",
+    "extra_loss": "objective.extra_loss has other code than it had",
 }
 
 
 def run_changes(earlier: Manifest, config: Config, fingerprints: dict[str, str]) -> list[str]:
     """What makes this config and its data another run than the earlier one."""
     changes = list(_changed_keys(earlier.config, config, OnResume.DEFINES_RUN, OnResume.DEFINES_MODEL).values())
+    changes += _block_changes(earlier, config)
     for name, change in _CONTENT_CHANGES.items():
         if earlier.fingerprints.get(name) != fingerprints.get(name):
             changes.append(change)
@@ -51,14 +54,15 @@ def with_stored_separators(earlier: Manifest, config: Config) -> Config:
 
 def model_changes(earlier: Manifest, config: Config) -> list[str]:
     """What makes this config's model another than the earlier one."""
-    return list(_changed_keys(earlier.config, config, OnResume.DEFINES_MODEL).values())
+    return [*_changed_keys(earlier.config, config, OnResume.DEFINES_MODEL).values(), *_block_changes(earlier, config)]
 
 
 def branch_changes(parent: Manifest, config: Config) -> list[str]:
     """What this config changes that a branch must keep: the model, and what the optimizer's state is of."""
     changes = _changed_keys(parent.config, config, OnResume.DEFINES_MODEL, OnResume.DEFINES_RUN)
     may_change = ("seed", "train.branch_from", "train.best_metric")
-    return [change for key, change in changes.items() if not is_per_phase(key) and key not in may_change]
+    kept = [change for key, change in changes.items() if not is_per_phase(key) and key not in may_change]
+    return kept + _block_changes(parent, config)
 
 
 def recipe_changes(earlier: Config, config: Config) -> dict[str, str]:
@@ -93,6 +97,20 @@ def _changed_keys(earlier: Config, config: Config, *rules: OnResume) -> dict[str
         for key, value in config.flat().items()
         if on_resume(key) in rules and earlier_values[key] != value
     }
+
+
+def _block_changes(earlier: Manifest, config: Config) -> list[str]:
+    """Blocks are compared by their code. One that came with `model.init_from` need not be named."""
+    block = earlier.spec.block
+    if not config.model.block:
+        return [f"model.block was {block.name}, and is now null"] if block and earlier.config.model.block else []
+    wanted = ModelCode.from_config("model.block", config.model.block)
+    if block is None or block.name != wanted.name:
+        return [f"model.block was {block.name if block else 'null'}, and is now {wanted.name}"]
+    if block != wanted:
+        has_copy = block.may_run and block.reference != wanted.reference
+        return ["model.block has other code than it had" + (f", which is in {block.reference}" if has_copy else "")]
+    return []
 
 
 def _changed_reading_options(earlier: Config, config: Config) -> list[str]:

@@ -8,6 +8,7 @@ _TRAIN_FORMATS = {
     "loss": "loss {:.4f}",
     "generator_loss": "generator {:.4f}",
     "discriminator_loss": "discriminator {:.4f}",
+    "extra_loss": "extra {:.4f}",
     "lr": "lr {:.2e}",
     "tokens_per_second": "{:,.0f} tokens/s",
     "mfu": "MFU {:.0%}",

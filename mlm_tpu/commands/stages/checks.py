@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from mlm_tpu.commands.stages.loaders import make_loader
+from mlm_tpu.commands.stages.own_code import check_block, check_extra_loss
 from mlm_tpu.commands.stages.phase_plan import PhasePlan
 from mlm_tpu.commands.stages.run_plan import RunPlan
 from mlm_tpu.commands.stages.scoring import choose_best_metric, metrics_of
@@ -67,11 +68,13 @@ def check_config_on_slice(config: Config, tpu_slice: Slice) -> None:
     check_config(config, tpu_slice.devices)
 
 
-def check_plan(plan: RunPlan) -> None:
+def check_plan(plan: RunPlan, *, may_use_devices: bool = True) -> None:
     """The checks that need the data, or `model.init_from`."""
     for phase in plan.phases:
         with in_phase(phase.inputs.phase_name):
             _check_phase(phase)
+    if may_use_devices and not plan.inputs.resumed:
+        check_block(plan.phases[0].spec, plan.inputs.config)
 
 
 def _check_phase(plan: PhasePlan) -> None:
@@ -79,6 +82,7 @@ def _check_phase(plan: PhasePlan) -> None:
     check_model(config)
     require_exportable(Network(plan.spec))
     check_initial_weights(plan.inputs, plan.spec)
+    check_extra_loss(objective_for(plan.spec, config.objective), plan.spec, plan.loader)
     choose_best_metric(metrics_of(objective_for(plan.spec), plan.dataset.train), config.train.best_metric)
     if "validation" not in plan.dataset.splits:
         _refuse_what_needs_validation(config.train)

@@ -10,6 +10,7 @@ import jax
 
 from mlm_tpu import console, storage
 from mlm_tpu.commands.stages.inputs import inputs_for_writing, read_inputs, revisions_for_writing
+from mlm_tpu.commands.stages.model import configured_block
 from mlm_tpu.commands.stages.phase_inputs import PhaseInputs, read_phases
 from mlm_tpu.commands.stages.run_plan import RunPlan, plan_phases
 from mlm_tpu.commands.stages.stores import Stores
@@ -23,6 +24,7 @@ from mlm_tpu.runs.lock import lock_run
 from mlm_tpu.store.building.workers import EVERY_CORE, Workers
 
 _SHARING_SECONDS = 10  # A network drive may take a moment to show another host's file.
+_CODE_NAMES = {"collate": "the code of objective.collate", "extra_loss": "the code of objective.extra_loss"}
 
 
 def start(config: Config) -> None:
@@ -78,11 +80,13 @@ def _contents(inputs: PhaseInputs) -> dict[str, Any]:
     """Paths may differ from host to host, so what lies there is compared."""
     first = inputs.own[0]
     contents = {
-        _of_phase(f"the content of data.{split}", phase.phase_name): value
+        _of_phase(_CODE_NAMES.get(name, f"the content of data.{name}"), phase.phase_name): value
         for phase in inputs.own
-        for split, value in phase.fingerprints.items()
+        for name, value in phase.fingerprints.items()
     }
+    block = configured_block(first.config)
     return contents | {
+        "the code of model.block": block and block.fingerprint,
         "the tokenizer": first.tokenizer.batch_fingerprint,
         "the step of train.branch_from (name one, as RUN@STEP)": first.parent and first.parent.step,
     }

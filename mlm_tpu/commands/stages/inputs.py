@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlm_tpu import storage
 from mlm_tpu.commands.stages.branching import open_branch_point, require_parents_model
-from mlm_tpu.commands.stages.model import resolve_config
+from mlm_tpu.commands.stages.model import configured_block, resolve_config
 from mlm_tpu.commands.stages.model_source import open_model, require_another_run, split_step
 from mlm_tpu.commands.stages.run_data import RunData, find_run_data, pin_revisions
 from mlm_tpu.commands.stages.sources import DataSources
@@ -81,7 +81,7 @@ def _with_model_and_tokenizer(config: Config, resumed: Manifest | None, data: Ru
         init_from_spec = earlier.spec
     elif init_from:
         require_another_run(init_from, config.output_dir)
-        pretrained = open_model(init_from)
+        pretrained = open_model(init_from, block=configured_block(config))
         init_from_spec = pretrained.spec
     config = resolve_config(config, init_from_spec)
 

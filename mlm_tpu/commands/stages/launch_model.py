@@ -1,23 +1,22 @@
 """A run's model as a slice's workers will make it, without reading any weights or labels."""
 
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple, cast
 
 from mlm_tpu import storage, storage_errors
 from mlm_tpu.architectures import FineTuningTask
 from mlm_tpu.commands.stages.context import with_first_context
-from mlm_tpu.commands.stages.model import missing_generator_error, new_model_spec
+from mlm_tpu.commands.stages.model import missing_generator_error, new_model_spec, with_block
 from mlm_tpu.commands.stages.model_source import find_checkpoint, find_run, require_another_run
 from mlm_tpu.commands.stages.scoring import choose_best_metric
 from mlm_tpu.commands.stages.task import require_usable_tokenizer
 from mlm_tpu.config.objective import ObjectiveConfig
 from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError
-from mlm_tpu.hf.configs import MODEL_TYPES, HfConfig, is_discriminator_config, with_generator
+from mlm_tpu.hf.configs import MODEL_TYPES, is_discriminator_config, with_defaults, with_generator
 from mlm_tpu.hf.exporting import export_bytes
 from mlm_tpu.hf.head_configs import classifier_from_config
+from mlm_tpu.hf.own_block_config import split_own_block
 from mlm_tpu.hf.pretrained import spec_without_weights
 from mlm_tpu.hf.weight_names import GENERATOR_FOLDER
 from mlm_tpu.models.heads.objectives import objective_for
@@ -77,7 +76,7 @@ def spec_without_tokenizer(config: Config) -> ModelSpec:
     """The size of a tokenizer.source is not known yet, so its embeddings count as nearly nothing."""
     vocab_size = 1 if config.tokenizer.source else config.tokenizer.vocab_size
     spec = ModelSpec.from_config(config.model, vocab_size, pad_id=0, max_length=config.batch.max_length)
-    return _with_smallest_head(with_first_context(spec, config), config.objective)
+    return _with_smallest_head(with_first_context(with_block(spec, config), config), config.objective)
 
 
 def require_possible_metric(best_metric: str | None, spec: ModelSpec) -> None:
@@ -106,8 +105,8 @@ def _require_pretraining_head(init_from: ModelSpec) -> None:
 def _describe_stored(source: str, may_be_tied: bool) -> InitialModel:
     """A run, `RUN@STEP` or a Hugging Face folder, as `open_model` would open it."""
     checkpoint = find_checkpoint(source, _KEY)
-    if checkpoint:  # It is exported to the worker's disk, so it takes as much of it as a download of the export.
-        return InitialModel(checkpoint.spec, export_bytes(checkpoint.spec))
+    if checkpoint:  # It is exported to the worker's disk, so it takes about as much of it as a download of the export.
+        return InitialModel(checkpoint.spec, export_bytes(replace(checkpoint.spec, block=None)))
     run, _ = find_run(source, _KEY)
     return _describe_files(source, _list_folder(run.hf if run else storage.locate(source)), may_be_tied)
 
@@ -127,7 +126,7 @@ def _describe_files(source: str, files: hub_access.ModelFiles, may_be_tied: bool
     """Only its weights tell a bare backbone from a model with its pretraining head, so it counts as the second."""
     if files.config is None:
         raise UserError(f"{_KEY}: {source} holds no config.json.\nName a model that Transformers has saved.")
-    config_json = storage.read_json(files.config)
+    config_json, block = split_own_block(storage.read_json(files.config))
     model_type = config_json.get("model_type")
     if model_type not in MODEL_TYPES:
         raise UserError(f"{_KEY}: {source} is a {model_type} model.\nUse one of: {', '.join(MODEL_TYPES)}.")
@@ -137,20 +136,11 @@ def _describe_files(source: str, files: hub_access.ModelFiles, may_be_tied: bool
             "Load the model in Transformers and call save_pretrained, which writes that file."
         )
 
-    config = _completed(config_json)
-    spec = spec_without_weights(config, may_be_tied=may_be_tied)
+    config = with_defaults(config_json)
+    spec = replace(spec_without_weights(config, may_be_tied=may_be_tied), block=block)
     if is_discriminator_config(config):
         spec = replace(spec, head="none")
         if files.generator_config:
-            spec = with_generator(spec, _completed(storage.read_json(files.generator_config)))
+            spec = with_generator(spec, with_defaults(storage.read_json(files.generator_config)))
     classifier = None if spec.traits.has_decoder else classifier_from_config(config)
     return InitialModel(replace(spec, head=classifier) if classifier else spec, files.weight_bytes)
-
-
-def _completed(config_json: HfConfig) -> HfConfig:
-    """With Transformers' defaults."""
-    from transformers import AutoConfig
-
-    with TemporaryDirectory() as folder:
-        storage.write_json(Path(folder, "config.json"), config_json)
-        return AutoConfig.from_pretrained(folder).to_dict()

@@ -13,6 +13,7 @@ from mlm_tpu.hf.configs import without_token_ids
 from mlm_tpu.hf.own_vocabulary import require_own_vocabulary
 from mlm_tpu.hf.weight_names import GENERATOR_FOLDER
 from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.readers.model_code import ModelCode
 from mlm_tpu.tasks.special_tokens import require_special_token
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 
@@ -41,6 +42,15 @@ def new_model_spec(
     is_special = np.ones(spec.vocab_size, bool)  # A loaded model may have rows beyond the tokenizer's.
     is_special[: tokenizer.size] = ~tokenizer.is_text_token
     return replace(spec, generator=replace(spec.generator, special_ids=tuple(np.flatnonzero(is_special).tolist())))
+
+
+def configured_block(config: Config) -> ModelCode | None:
+    return ModelCode.from_config("model.block", config.model.block) if config.model.block else None
+
+
+def with_block(spec: ModelSpec, config: Config) -> ModelSpec:
+    """With the block that the config names. Without one, a model keeps the block that it has."""
+    return replace(spec, block=configured_block(config) or spec.block)
 
 
 def missing_generator_error(subject: str) -> UserError:

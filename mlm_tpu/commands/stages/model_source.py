@@ -16,6 +16,7 @@ from mlm_tpu.hf.pretrained import Pretrained, open_pretrained
 from mlm_tpu.hf.tokenizer_files import with_exported_template
 from mlm_tpu.hf.weight_names import GENERATOR_FOLDER
 from mlm_tpu.models.spec import ModelSpec
+from mlm_tpu.readers.model_code import ModelCode
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.runs.side_files import read_summary
@@ -38,13 +39,20 @@ class RunCheckpoint(NamedTuple):
         return self.manifest.at_step(self.step).spec
 
 
-def open_model(source: str, key: str = "model.init_from") -> Pretrained:
-    """`key` is what errors call the source."""
+def open_model(source: str, key: str = "model.init_from", block: ModelCode | None = None) -> Pretrained:
+    """`key` is what errors call the source. The config's `block` serves a run in a bucket, whose own may not run."""
     checkpoint = find_checkpoint(source, key)
-    if checkpoint:
-        return _open_checkpoint(checkpoint, source, key)
     run, _ = find_run(source, key)
-    return _open_folder(str(run.hf) if run else source, source, key)
+    manifest = run.read_manifest() if run else None
+    stored_block = manifest.spec.block if manifest else None
+    if block != stored_block:
+        block = stored_block
+
+    if checkpoint:
+        pretrained = _open_checkpoint(checkpoint._replace(manifest=checkpoint.manifest.with_block(block)), source, key)
+    else:
+        pretrained = _open_folder(str(run.hf) if run else source, source, key)
+    return replace(pretrained, spec=replace(pretrained.spec, block=block)) if block else pretrained
 
 
 def find_checkpoint(source: str, key: str) -> RunCheckpoint | None:

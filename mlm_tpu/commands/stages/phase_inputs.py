@@ -8,6 +8,7 @@ from mlm_tpu.commands.stages.inputs import RunInputs, SourceGroup, SourceOrigin
 from mlm_tpu.commands.stages.run_data import find_run_data
 from mlm_tpu.commands.stages.sources import DataSources
 from mlm_tpu.config.phases import Phase, phases_of
+from mlm_tpu.config.schema import Config
 from mlm_tpu.errors import UserError, first_line, in_phase
 from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.runs.manifest import Manifest
@@ -65,7 +66,7 @@ def _read_later_phase(
     """`earlier` is the phase as the run has begun it. One that has not begun may change freely."""
     config = phase.config
     inputs = replace(previous, config=config, phase_name=phase.name, resumed=None, pretrained=None)
-    if (config.data, config.objective.collate) != (previous.config.data, previous.config.objective.collate):
+    if _fingerprinted(config) != _fingerprinted(previous.config):
         data = find_run_data(config, earlier.fingerprints if earlier else {}, hosts, revisions)
         data.announce()
         inputs = replace(
@@ -79,6 +80,10 @@ def _read_later_phase(
     return replace(inputs, resumed=earlier) if is_resumed else inputs
 
 
+def _fingerprinted(config: Config) -> tuple[object, ...]:
+    return config.data, config.objective.collate, config.objective.extra_loss
+
+
 def _read_parent_phase(manifest: Manifest, own: list[RunInputs], hosts: int) -> RunInputs:
     """Where its sources stand follows from its batches, so a branch needs its training data too."""
     first = own[0]
@@ -87,7 +92,8 @@ def _read_parent_phase(manifest: Manifest, own: list[RunInputs], hosts: int) -> 
     wanted = manifest.fingerprints["train"]
     sources = next((inputs.sources for inputs in own if inputs.fingerprints["train"] == wanted), None)
     if sources is None:
-        training_only = config.replace({"data.validation": None, "data.test": None, "objective.collate": None})
+        unneeded = ("data.validation", "data.test", "objective.collate", "objective.extra_loss")
+        training_only = config.replace(dict.fromkeys(unneeded))
         try:
             data = find_run_data(training_only, manifest.fingerprints, hosts, manifest.revisions)
         except UserError as error:

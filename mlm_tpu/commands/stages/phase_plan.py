@@ -11,7 +11,7 @@ from mlm_tpu.commands.stages.dataset import Dataset, prepare_dataset
 from mlm_tpu.commands.stages.inputs import RunInputs
 from mlm_tpu.commands.stages.labelled_dataset import LabelledDataset, prepare_labelled_dataset
 from mlm_tpu.commands.stages.loaders import make_loader
-from mlm_tpu.commands.stages.model import new_model_spec
+from mlm_tpu.commands.stages.model import new_model_spec, with_block
 from mlm_tpu.commands.stages.phase_inputs import steps_done
 from mlm_tpu.commands.stages.stores import Stores
 from mlm_tpu.config.lengths import steps_for_tokens, steps_without_data
@@ -103,6 +103,10 @@ def plan_phase(inputs: RunInputs, previous: PhasePlan | None, workers: Workers =
 
 def model_spec(inputs: RunInputs) -> ModelSpec:
     """Of a run's first phase."""
+    return with_block(_stored_or_new_spec(inputs), inputs.config)
+
+
+def _stored_or_new_spec(inputs: RunInputs) -> ModelSpec:
     config = inputs.config
     if inputs.resumed:
         return inputs.resumed.spec

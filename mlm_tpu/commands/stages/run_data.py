@@ -22,6 +22,7 @@ from mlm_tpu.readers.fingerprints import fingerprint
 from mlm_tpu.readers.hooks import Hook
 from mlm_tpu.readers.hub import Hub
 from mlm_tpu.readers.hub_files import HUB_PREFIX
+from mlm_tpu.readers.model_code import ModelCode
 from mlm_tpu.readers.outputs import Outputs
 from mlm_tpu.readers.sources import shorten
 
@@ -72,7 +73,13 @@ def find_run_data(
         data.collate_hook = hook
         data.fingerprints["collate"] = hook.fingerprint
         _add_imports(data, "collate", [hook], stored)
+    data.fingerprints |= extra_loss_fingerprint(config)
     return data
+
+
+def extra_loss_fingerprint(config: Config) -> dict[str, str]:
+    reference = config.objective.extra_loss
+    return {"extra_loss": ModelCode.from_config("objective.extra_loss", reference).fingerprint} if reference else {}
 
 
 def pin_revisions(config: Config, revisions: dict[str, str]) -> dict[str, str]:

@@ -17,6 +17,7 @@ from mlm_tpu.config.phases import last_steps_key
 from mlm_tpu.config.schema import Config
 from mlm_tpu.config.values import MAX_COUNT
 from mlm_tpu.errors import UserError, first_line, in_phase
+from mlm_tpu.runs.block_files import store_block
 from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.store.building.workers import EVERY_CORE, Workers
 
@@ -92,12 +93,14 @@ def plan_phases(inputs: PhaseInputs, workers: Workers = EVERY_CORE, *, unpacked:
 
 
 def write_manifest_and_tokenizer(plan: RunPlan) -> None:
-    """Store the manifest and the config in the run's folder, and a new run's tokenizer."""
+    """Store the manifest, the config and the code of `model.block` in the run's folder, and a new run's tokenizer."""
     inputs = plan.inputs
     inputs.folder.write_manifest(plan.manifest)
     inputs.folder.write_config(inputs.config)  # A new run from this file gets a schedule of its own length.
     if not inputs.resumed:
         inputs.tokenizer.save(inputs.folder.tokenizer)
+    if plan.manifest.spec.block:
+        store_block(plan.manifest.spec.block, inputs.folder.block_code)
 
 
 def _periods(

@@ -1,5 +1,6 @@
 """The stage that reads the weights of `model.init_from`."""
 
+import re
 from dataclasses import replace
 
 from mlm_tpu import console
@@ -16,19 +17,20 @@ from mlm_tpu.models.network import Network, Weights
 from mlm_tpu.models.spec import HeadSpec, ModelSpec
 
 _CLASSIFIER_WEIGHTS = {"classifier.kernel", "classifier.bias"}
+_IN_LAYER = re.compile(r"layers\.(?:prefix|group|suffix)\.\d+\.([^.]+)")
 
 
 def load_initial_weights(inputs: RunInputs, spec: ModelSpec) -> Weights:
-    """The weights in this host's memory, for the run's tokenizer. Those of the head that start anew are left out."""
+    """The weights in this host's memory, for the run's tokenizer. Those that start anew are left out."""
     settings = inputs.config.model
     assert settings.init_from
     # A run that stopped before its first checkpoint needs the model again.
-    pretrained = inputs.pretrained or open_model(settings.init_from)
-    network = Network(replace(pretrained.spec, head=spec.head))
+    pretrained = inputs.pretrained or open_model(settings.init_from, block=spec.block)
+    network = Network(replace(pretrained.spec, head=spec.head, block=spec.block))
     new_names = _new_weights(network, pretrained, inputs.config)
     weights = from_hf(network, pretrained.read_tensor, leave_out=new_names)
     if new_names:
-        layers = sorted({name.partition(".")[0] for name in new_names})
+        layers = sorted(set(map(_module_name, new_names)))
         console.say(f"Newly initialised, since model.init_from has none that fits: {', '.join(layers)}.")
     if settings.resize_vocab:
         old_tokenizer = open_model_tokenizer(settings.init_from)
@@ -41,12 +43,36 @@ def check_initial_weights(inputs: RunInputs, spec: ModelSpec) -> None:
     pretrained = inputs.pretrained
     if not pretrained:
         return
-    network = Network(replace(pretrained.spec, head=spec.head))
+    network = Network(replace(pretrained.spec, head=spec.head, block=spec.block))
     require_importable(network, pretrained.read_tensor, leave_out=_new_weights(network, pretrained, inputs.config))
 
 
+def _module_name(weight_name: str) -> str:
+    """Such as "classifier", or in a layer "layers.attention"."""
+    in_layer = _IN_LAYER.search(weight_name)
+    return f"layers.{in_layer[1]}" if in_layer else weight_name.partition(".")[0]
+
+
 def _new_weights(network: Network, pretrained: Pretrained, config: Config) -> set[str]:
-    """The names of the head's weights that the loaded model cannot give."""
+    """The names of the weights that the loaded model cannot give."""
+    return _new_head_weights(network, pretrained, config) | _new_block_weights(network, pretrained)
+
+
+def _new_block_weights(network: Network, pretrained: Pretrained) -> set[str]:
+    block = network.spec.block
+    if block is None or block == pretrained.spec.block:
+        return set()
+    in_layers = {name for name in network.shapes if name.startswith(("layers.", "encoder.layers."))}
+    missing = missing_weights(network, pretrained.has_tensor) & in_layers
+    if missing == in_layers:
+        raise block.error(
+            "shares no weight with the layers of model.init_from, which would all be lost.\n"
+            "Name its parts attention, attention_norm, ffn and ffn_norm to load them, or remove model.init_from."
+        )
+    return missing
+
+
+def _new_head_weights(network: Network, pretrained: Pretrained, config: Config) -> set[str]:
     head = network.spec.head
     loaded_head = pretrained.spec.head
     if network.spec.traits.has_decoder:  # One head serves all its tasks.

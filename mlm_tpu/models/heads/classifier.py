@@ -79,14 +79,14 @@ class LabelPrediction:
     losses: Callable[[jax.Array, jax.Array], jax.Array]  # logits, labels -> [rows, targets]
     predict: Callable[[jax.Array], jax.Array]  # from logits
 
-    loss_terms = (LossTerm("loss", _count_targets),)
+    loss_terms = (LossTerm("task_loss", _count_targets),)
     metrics = (Metric("loss", higher_is_better=False),)
 
     def make_head(self, factory: LayerFactory) -> ClassifierHead:
         return ClassifierHead(factory)
 
     def loss_sums(self, model: Model, batch: Batch, dropout: Dropout, row_shards: int) -> Sums:
-        return {"loss": self._summed_loss(model(batch, dropout), batch)}
+        return {"task_loss": self._summed_loss(model(batch, dropout), batch)}
 
     def evaluate(self, model: Model, batch: Batch, row_shards: int) -> tuple[Sums, jax.Array]:
         logits = model(batch, Dropout())

@@ -13,7 +13,7 @@ from flax import nnx
 
 from mlm_tpu.models import prng
 from mlm_tpu.models.attention import AttentionMask
-from mlm_tpu.models.blocks import BlockInputs, PostNormBlock
+from mlm_tpu.models.blocks import BlockInputs
 from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.encoder import Encoder
 from mlm_tpu.models.heads.cross_entropy import (
@@ -25,8 +25,8 @@ from mlm_tpu.models.heads.cross_entropy import (
 )
 from mlm_tpu.models.heads.language_model import MaskedLMHead, count_targets
 from mlm_tpu.models.layers import ACTIVATIONS, FIXED_STD, LayerFactory
-from mlm_tpu.models.objective import Batch, LossTerm, Metric, Model, Scores, Sums
-from mlm_tpu.models.stack import Stack, encoder_layout
+from mlm_tpu.models.objective import Batch, LossTerm, Metric, Model, Scores, Sums, count_tokens, is_token
+from mlm_tpu.models.stack import encoder_stack
 from mlm_tpu.tasks.task import IGNORED
 
 
@@ -36,7 +36,7 @@ class ElectraGenerator(MaskedLMHead):
     def __init__(self, factory: LayerFactory) -> None:
         super().__init__(factory)
         self.embedding_projection = factory.embedding_projection()
-        self.layers = Stack(factory, encoder_layout(factory.spec), PostNormBlock)
+        self.layers = encoder_stack(factory)
 
     def _encode(self, backbone: Encoder, batch: Batch, dropout: Dropout) -> jax.Array:
         x = backbone.embed(batch, dropout)
@@ -66,14 +66,6 @@ class ElectraHead(nnx.Module):
         return self.discriminator_logit(states)[..., 0]
 
 
-def _is_token(batch: Batch) -> jax.Array:
-    return batch["segment_ids"] > 0
-
-
-def _count_tokens(batch: Batch) -> jax.Array:
-    return _is_token(batch).sum()
-
-
 @dataclass(frozen=True)
 class ReplacedTokenDetection:
     discriminator_weight: float
@@ -91,7 +83,7 @@ class ReplacedTokenDetection:
     def loss_terms(self) -> tuple[LossTerm, ...]:
         return (
             LossTerm("generator_loss", count_targets),
-            LossTerm("discriminator_loss", _count_tokens, self.discriminator_weight),
+            LossTerm("discriminator_loss", count_tokens, self.discriminator_weight),
         )
 
     def make_head(self, factory: LayerFactory) -> ElectraHead:
@@ -115,13 +107,13 @@ class ReplacedTokenDetection:
         generator_loss, predictions = cross_entropy_and_argmax(states, projection, labels, chunks)
         input_ids, is_replaced = self.corrupt(batch, states, projection, None, chunks)
         logits = model({**batch, "input_ids": input_ids}, Dropout())
-        is_flagged = _is_token(batch) & (logits > 0)
+        is_flagged = is_token(batch) & (logits > 0)
         sums = {
             "generator_loss": generator_loss,
             "discriminator_loss": _summed_detection_loss(logits, is_replaced, batch),
             "targets": count_targets(batch),
             "correct": (predictions == labels).sum(),
-            "tokens": _count_tokens(batch),
+            "tokens": count_tokens(batch),
             "replaced": is_replaced.sum(),
             "flagged": is_flagged.sum(),
             "detected": (is_flagged & is_replaced).sum(),
@@ -184,4 +176,4 @@ def _target_seeds(batch: Batch, step_key: jax.Array | None) -> jax.Array:
 
 def _summed_detection_loss(logits: jax.Array, is_replaced: jax.Array, batch: Batch) -> jax.Array:
     losses = optax.sigmoid_binary_cross_entropy(logits, is_replaced)
-    return jnp.where(_is_token(batch), losses, 0).sum()
+    return jnp.where(is_token(batch), losses, 0).sum()

@@ -70,7 +70,7 @@ class TokenPrediction:
 
     make_head: Callable[[LayerFactory], nnx.Module]
 
-    loss_terms = (LossTerm("cross_entropy", count_targets),)
+    loss_terms = (LossTerm("task_loss", count_targets),)
     metrics: ClassVar[tuple[Metric, ...]] = (
         Metric("loss", higher_is_better=False),
         Metric("accuracy", higher_is_better=True),
@@ -79,7 +79,7 @@ class TokenPrediction:
     def loss_sums(self, model: Model, batch: Batch, dropout: Dropout, row_shards: int) -> Sums:
         states, projection = model(batch, dropout)
         labels = batch["labels"]
-        return {"cross_entropy": cross_entropy(states, projection, labels, count_chunks(labels, row_shards))}
+        return {"task_loss": cross_entropy(states, projection, labels, count_chunks(labels, row_shards))}
 
     def evaluate(self, model: Model, batch: Batch, row_shards: int) -> tuple[Sums, jax.Array]:
         states, projection = model(batch, Dropout())
