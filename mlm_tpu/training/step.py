@@ -20,6 +20,7 @@ from mlm_tpu.training.state import TrainState
 StepMetrics = dict[str, jax.Array]
 GradientFn = Callable[[Weights, Batch, jax.Array], tuple[StepMetrics, Weights]]
 CountFn = Callable[[Batch], jax.Array]
+DiagnosticsFn = Callable[[Weights, Weights], StepMetrics]  # of the weights and their gradients
 TrainStep = Callable[[TrainState, Batch], tuple[TrainState, StepMetrics]]
 EvalStep = Callable[[Weights, Batch], tuple[Sums, jax.Array]]
 
@@ -86,7 +87,12 @@ def make_count_fn(objective: Objective, pmap_axis: str | None = None) -> CountFn
 
 
 def make_train_step(
-    gradient_fn: GradientFn, count_fn: CountFn, optimizer: Optimizer, seed: int, first_step: int = 0
+    gradient_fn: GradientFn,
+    count_fn: CountFn,
+    optimizer: Optimizer,
+    seed: int,
+    first_step: int = 0,
+    diagnostics_fn: DiagnosticsFn | None = None,
 ) -> TrainStep:
     """`first_step` counts the steps of earlier phases."""
 
@@ -112,6 +118,8 @@ def make_train_step(
         metrics = {**losses, "lr": learning_rate, "grad_norm": grad_norm, "targets": count_fn(batch)}
         if optimizer.skip_spikes_above:
             metrics["skipped_spikes"] = new_state.skipped_spikes
+        if diagnostics_fn:
+            metrics |= diagnostics_fn(state.weights, gradients)
         return new_state, metrics
 
     return train_step

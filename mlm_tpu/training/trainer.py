@@ -24,6 +24,7 @@ from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.training.compiling import CompiledStep, Program, StepCompiler
 from mlm_tpu.training.compute_choices import choose_compute, require_kernel_lengths
 from mlm_tpu.training.evaluation import Evaluator, loaders_by_source
+from mlm_tpu.training.layer_norms import layer_norms
 from mlm_tpu.training.optimizer import Optimizer, make_optimizer
 from mlm_tpu.training.pmap import PMAP_AXIS, pmap_train_step
 from mlm_tpu.training.state import TrainState
@@ -52,6 +53,7 @@ class Trainer:
     accumulate: int | str
     pmap: bool
     first_step: int  # from which the learning-rate schedule counts
+    logs_layer_norms: bool
 
 
 def build_trainer(
@@ -81,6 +83,7 @@ def build_trainer(
         accumulate=config.batch.accumulate,
         pmap=config.mesh.pmap,
         first_step=first_step,
+        logs_layer_norms=config.train.log_layer_norms,
     )
 
 
@@ -102,9 +105,10 @@ def train_step_compiler(trainer: Trainer) -> StepCompiler:
     network = trainer.network
     placement = trainer.placement
     frozen = trainer.optimizer.frozen
+    norms_fn = partial(layer_norms, network.spec) if trainer.logs_layer_norms else None
 
     def make_step(gradient_fn: GradientFn, count_fn: CountFn) -> TrainStep:
-        return make_train_step(gradient_fn, count_fn, trainer.optimizer, trainer.seed, trainer.first_step)
+        return make_train_step(gradient_fn, count_fn, trainer.optimizer, trainer.seed, trainer.first_step, norms_fn)
 
     if trainer.pmap:
         gradient_fn = make_gradient_fn(network, trainer.dropout_rates, frozen=frozen, pmap_axis=PMAP_AXIS)
