@@ -12,6 +12,7 @@ RUN apt-get update \
 WORKDIR /source
 COPY pyproject.toml README.md docker/constraints.txt ./
 COPY configs configs
+COPY docs/config.md docs/
 COPY mlm_tpu mlm_tpu
 RUN if [ "$PLATFORM" = cpu ]; then package=.; else package=".[$PLATFORM]"; fi \
     && pip install --no-cache-dir --constraint constraints.txt "$package"

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+import mlm_tpu
 from mlm_tpu import console, storage_errors
 from mlm_tpu.cli import cache, export, launch, predict, report
-from mlm_tpu.cli.arguments import AsJson, ConfigName, Overrides, SliceName
-from mlm_tpu.config.loading import load_config
+from mlm_tpu.cli.arguments import AsJson, ConfigName, Overrides, SliceName, read_config
 from mlm_tpu.config.presets import PRESETS, preset_text
 from mlm_tpu.errors import Interrupted, UserError, explain
 from mlm_tpu.redaction import redact
@@ -25,7 +25,6 @@ CTRL_C = 130
 app = typer.Typer(
     help="Pretrain and fine-tune BERT-style masked LMs and T5, from text files to a model that PyTorch loads.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -36,6 +35,21 @@ app.add_typer(launch.commands)
 app.add_typer(cache.commands)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"mlm-tpu {mlm_tpu.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def train(
     config: ConfigName,
@@ -43,7 +57,7 @@ def train(
     restart: Annotated[bool, typer.Option("--restart", help="Set an earlier run aside and begin again.")] = False,
 ) -> None:
     """Tokenize, train or resume, evaluate and export."""
-    loaded = load_config(config, overrides or ())
+    loaded = read_config(config, overrides)
     from mlm_tpu.commands.train import train
 
     with console.on_stdout():
@@ -69,7 +83,7 @@ def prepare(
     from mlm_tpu.commands.prepare import prepare
     from mlm_tpu.store.building.workers import Workers
 
-    print("\n".join(prepare(load_config(config, overrides or ()), Workers(workers, ray))))
+    print("\n".join(prepare(read_config(config, overrides), Workers(workers, ray))))
 
 
 @app.command()
@@ -82,7 +96,7 @@ def inspect(
     """Show examples as the model sees them."""
     from mlm_tpu.commands import inspect
 
-    loaded = load_config(config, overrides or ())
+    loaded = read_config(config, overrides)
     lines = map(json.dumps, inspect.records(loaded)) if records else inspect.examples(loaded, min(count, sys.maxsize))
     for line in lines:
         print(line)
@@ -91,7 +105,7 @@ def inspect(
 @app.command()
 def plan(config: ConfigName, overrides: Overrides = None, tpu: SliceName = None, as_json: AsJson = False) -> None:
     """Show the buckets, packing efficiency and run length. With a slice, compile for it and show the memory."""
-    loaded = load_config(config, overrides or ())
+    loaded = read_config(config, overrides)
     from mlm_tpu.commands.plan import plan
     from mlm_tpu.commands.plan_text import describe_plan
     from mlm_tpu.distributed.memory import describe_shortage
@@ -110,7 +124,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score the run's latest checkpoint (under train.best_metric, its best) or model.init_from, with evaluations."""
-    loaded = load_config(config, overrides or ())
+    loaded = read_config(config, overrides)
     from mlm_tpu.commands.evaluate import evaluate
     from mlm_tpu.tracking.printing import format_scores
 
@@ -136,6 +150,14 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
     for preset in PRESETS:
         first_comment = preset_text(preset).splitlines()[0].removeprefix("# ")
         print(f"{preset:{width}}  {first_comment}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a config, for an editor."""
+    from mlm_tpu.config.json_schema import config_schema
+
+    print(json.dumps(config_schema(), indent=2))
 
 
 def main() -> None:

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from mlm_tpu import console, signals
-from mlm_tpu.cli.arguments import ConfigName, Overrides, SliceName
-from mlm_tpu.config.loading import load_config
+from mlm_tpu.cli.arguments import ConfigName, Overrides, SliceName, read_config
 from mlm_tpu.config.schema import Config
 from mlm_tpu.config.validation import require_training_data
 from mlm_tpu.errors import UserError
@@ -41,7 +40,7 @@ def launch(
     """Train on a TPU slice, or attach to the run that is there."""
     flag_overrides = _as_overrides(tpu=tpu, zone=zone, project=project, spot=spot, keep=keep)
     all_overrides = [*(overrides or ()), *flag_overrides]
-    loaded_config = load_config(config, all_overrides)
+    loaded_config = read_config(config, all_overrides)
     action = _chosen_action(status=status, logs=logs, stop=stop, gke=gke, local=local is not None)
     if local is not None:
         require_training_data(loaded_config)

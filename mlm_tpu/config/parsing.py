@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,6 +76,15 @@ def parse_override(override: str) -> Settings:
     return settings
 
 
+def mapping_settings(root: yaml.MappingNode, place_of: Callable[[int], str], also_known: str | None) -> Settings:
+    """`place_of` names a line."""
+    settings: Settings = {}
+    for name, node in root.value:
+        for key, value, line in _entries(name.value, node, name.start_mark.line + 1):
+            _add(settings, key, Setting(value, place_of(line)), also_known)
+    return settings
+
+
 def _read_text(path: Path) -> str:
     with path.open("rb") as stream:
         data = stream.read(MAX_CHARACTERS + 1)
@@ -95,11 +104,7 @@ def _file_settings(path: Path, root: yaml.Node | None) -> Settings:
         return {}
     if not isinstance(root, yaml.MappingNode):
         raise UserError(f"{path} is not a config.\nA config holds lines such as `data: {{train: corpus.txt}}`.")
-    settings: Settings = {}
-    for name, node in root.value:
-        for key, value, line in _entries(name.value, node, name.start_mark.line + 1):
-            _add(settings, key, Setting(value, f"{path}, line {line}"), also_known="extends")
-    return settings
+    return mapping_settings(root, lambda line: f"{path}, line {line}", also_known="extends")
 
 
 def _explain_syntax(path: Path, text: str, error: yaml.MarkedYAMLError) -> str:

@@ -11,7 +11,7 @@ from mlm_tpu.config.values import BelowOne, Count, HookName, Positive, Section, 
 
 SPLITS = ("train", "validation", "test")
 
-_ALIASES: dict[str | None, dict[str, Any]] = {
+ALIASES: dict[str | None, dict[str, Any]] = {
     "header": {"true": 1, "false": 0},
     "delimiter": {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "},
 }
@@ -59,7 +59,7 @@ class ReadingOptions(Section):
             value = value.strip(" ") or value
         if value.lower() == "auto":
             return None
-        return _ALIASES.get(info.field_name, {}).get(value.lower(), value)
+        return ALIASES.get(info.field_name, {}).get(value.lower(), value)
 
     @field_validator("encoding")
     @classmethod

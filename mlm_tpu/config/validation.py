@@ -17,7 +17,6 @@ from mlm_tpu.errors import UserError
 from mlm_tpu.redaction import redact
 
 MAX_SOURCES = 10_000
-NO_TRAINING_DATA = "data.train is not set.\nName your text files, for example data.train=corpus.txt."
 _MAX_QUOTED_CHARACTERS = 200
 _HOOK_FORMS = '"file.py:function", or "module:function"'
 _EVALUATION_FORM = "{name: NAME, kind: KIND, path: FILE, ...}"
@@ -25,8 +24,6 @@ _EVALUATION_FORM = "{name: NAME, kind: KIND, path: FILE, ...}"
 
 def validate(settings: Settings) -> Config:
     values = {key: setting.value for key, setting in settings.items()}
-    if values.get("data.train") is None and not values.get("evaluations"):
-        raise UserError(NO_TRAINING_DATA)
     try:
         config = Config.model_validate(nest(values))
     except ValidationError as error:
@@ -36,9 +33,9 @@ def validate(settings: Settings) -> Config:
 
 
 def require_training_data(config: Config) -> None:
-    """For every command but `evaluate`, which can run `evaluations` without it."""
+    """A config loads without it, since `train` may get its data in memory, and `evaluations` need none."""
     if config.data.train is None:
-        raise UserError(NO_TRAINING_DATA)
+        raise UserError("data.train is not set.\nName your text files, for example data.train=corpus.txt.")
 
 
 def _require_within_limits(config: Config, settings: Settings) -> None:

@@ -3,12 +3,13 @@ import os
 import pty
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from transformers import AutoTokenizer
 
 from mlm_tpu.config.presets import PRESETS
-from tests.support import COMMAND, SAVE_AT_THE_END, contents, run_command, sentences, tiny_arguments, write_lines
+from tests.support import COMMAND, ROOT, SAVE_AT_THE_END, contents, run_command, sentences, tiny_arguments, write_lines
 
 
 def test_records_are_printed_as_read(command, tmp_path):
@@ -107,3 +108,25 @@ def test_a_terminal_gets_a_live_bar(corpus, tmp_path):
     assert process.returncode == 0
     assert "━" in shown.decode()
     assert b"Training ..." not in shown
+
+
+def test_the_version_is_the_projects(command):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert command("--version").out == f"mlm-tpu {version}\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("mlm-tpu sch", ["schema"]),
+        ("mlm-tpu train dem", ["demo", "demo-t5", "demo-mine.yaml"]),
+        ("mlm-tpu plan demo train.save_ev", ["train.save_every=", "train.save_every_minutes="]),
+    ],
+)
+def test_the_shell_completes_commands_configs_and_keys(command, monkeypatch, tmp_path, typed, offered):
+    (tmp_path / "demo-mine.yaml").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("_MLM_TPU_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", typed)
+    monkeypatch.setenv("COMP_CWORD", str(len(typed.split()) - 1))
+    assert command().out.split() == offered

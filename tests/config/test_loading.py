@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from mlm_tpu import UserError, load_config
+from mlm_tpu import UserError, load_config, train
 from mlm_tpu.config.keys import as_yaml
 from mlm_tpu.config.presets import PRESETS
 from mlm_tpu.config.schema import KEYS
@@ -89,7 +89,7 @@ def test_a_circle_of_files_is_refused(load, tmp_path):
 
 def test_only_the_training_data_has_no_default(load):
     with pytest.raises(UserError, match=r"data\.train is not set"):
-        load("")
+        train(load(""))
     assert load("", "data.train=a").batch.tokens == 65536
 
 

@@ -25,7 +25,8 @@ pytestmark = [
 
 def upload_zip(folder):
     with zipfile.ZipFile(folder / "mlm_tpu-main.zip", "w") as archive:
-        for file in [ROOT / "pyproject.toml", ROOT / "README.md", *ROOT.glob("mlm_tpu/**/*"), *ROOT.glob("configs/*")]:
+        patterns = ("pyproject.toml", "README.md", "mlm_tpu/**/*", "configs/*", "docs/*")
+        for file in (file for pattern in patterns for file in ROOT.glob(pattern)):
             archive.write(file, "mlm_tpu-main" / file.relative_to(ROOT))
 
 
