@@ -16,7 +16,7 @@ from mlm_tpu import console, storage
 from mlm_tpu.storage import Location
 
 # The folders of a cache
-KINDS = ("blocks", "checks", "files", "listings", "parts", "programs", "stores", "tokenizers")
+KINDS = ("blocks", "checks", "files", "listings", "parts", "programs", "records", "stores", "tokenizers")
 
 
 def digest(value: Any) -> str:

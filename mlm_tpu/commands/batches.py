@@ -12,8 +12,9 @@ from mlm_tpu.batching.unpacking import as_transformers_batch
 from mlm_tpu.commands.stages.inputs import inputs_for_reading
 from mlm_tpu.commands.stages.loaders import load_split
 from mlm_tpu.commands.stages.phase_inputs import read_phases
+from mlm_tpu.commands.stages.python_arguments import Data, config_from_arguments
 from mlm_tpu.commands.stages.run_plan import RunPlan, plan_phases
-from mlm_tpu.config.schema import Config
+from mlm_tpu.config.loading import ConfigSource
 from mlm_tpu.config.sources import SPLITS
 from mlm_tpu.config.validation import require_training_data
 from mlm_tpu.errors import UserError
@@ -21,15 +22,21 @@ from mlm_tpu.prefetch import map_ahead
 
 
 def batches(
-    config: Config, split: Literal["train", "validation", "test"] = "train", format: Literal["packed", "hf"] = "packed"
+    config: ConfigSource,
+    split: Literal["train", "validation", "test"] = "train",
+    format: Literal["packed", "hf"] = "packed",
+    *,
+    data: Data | None = None,
 ) -> Iterator[dict[str, np.ndarray]]:
     """The global batches in order: without end for "train", and once through for another split.
 
     "train" goes through the ramp and the phases, and then goes on with the last. Another split is the last phase's.
     `format="hf"` gives one example per row, as `input_ids`, `attention_mask` and `labels`.
+    `config` and `data` are as for `train`.
     """
     if split not in SPLITS or format not in ("packed", "hf"):
         raise UserError(f"split={split!r}, format={format!r} is unknown.\nUse one of {SPLITS}, and 'packed' or 'hf'.")
+    config = config_from_arguments(config, (), data)
     require_training_data(config)
     inputs = inputs_for_reading(config)
     unpacked = format == "hf"

@@ -14,7 +14,7 @@ from mlm_tpu.prefetch import map_in_threads
 from mlm_tpu.storage import Location
 
 UNFINISHED_PARTS = "unfinished-parts"
-ENTRY_KINDS = ("stores", UNFINISHED_PARTS, "tokenizers", "programs", "blocks", "metadata")
+ENTRY_KINDS = ("stores", UNFINISHED_PARTS, "tokenizers", "records", "programs", "blocks", "metadata")
 
 _KEY = "[0-9a-f]{32}"
 # An entry's folder, the marker of its upload, or a draft of it
@@ -24,6 +24,7 @@ _OWN_NAMES = {
     "stores": _KEYED_FOLDER,
     "parts": _KEYED_FOLDER,
     "tokenizers": _KEYED_FOLDER,
+    "records": re.compile(rf"({_KEY}|\.\w+)/(train|validation|test)\.jsonl"),
     "programs": re.compile(r"[^/]+-[0-9a-f]{64}-(cache|atime)"),
     "blocks": re.compile(r"[0-9a-f]{16}-\d+|\.usage"),
     "checks": _KEYED_FILE,
@@ -69,6 +70,7 @@ def find_entries(home: Location) -> list[Entry]:
         *stores,
         Entry(UNFINISHED_PARTS, f"{len(unfinished):,} part(s) of no finished store", [], unfinished),
         *(Entry(name, "a trained tokenizer", own) for name, own in _by_key(files["tokenizers"]).items()),
+        Entry("records", "data that Python passed in memory", files["records"]),
         Entry("programs", "compiled programs", files["programs"]),
         Entry("blocks", "blocks fetched from shared stores", files["blocks"]),
         Entry("metadata", "file hashes, checks and Hub listings", files["checks"] + files["files"] + files["listings"]),

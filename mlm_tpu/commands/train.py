@@ -1,5 +1,6 @@
 """`train`: from a config to a Hugging Face folder, resuming where an earlier start left off."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -21,21 +22,24 @@ from mlm_tpu.commands.stages.evaluations import LoadedEvaluations, load_evaluati
 from mlm_tpu.commands.stages.phase_plan import PhasePlan
 from mlm_tpu.commands.stages.phase_scoring import PhaseScoring
 from mlm_tpu.commands.stages.phase_training import PhaseTraining, trainer_for
+from mlm_tpu.commands.stages.python_arguments import Data, config_from_arguments
 from mlm_tpu.commands.stages.resuming import check_plan_resumes
 from mlm_tpu.commands.stages.run_plan import RunPlan, write_manifest_and_tokenizer
+from mlm_tpu.commands.stages.trackers import RunTrackers
 from mlm_tpu.commands.stages.weights import load_initial_weights
+from mlm_tpu.config.loading import ConfigSource, Overrides
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices, faults, memory, preemption
 from mlm_tpu.errors import UserError, in_phase
 from mlm_tpu.models.network import Weights
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.side_files import read_summary
+from mlm_tpu.runs.versions import record_versions
 from mlm_tpu.store.statistics import unigram_entropy
-from mlm_tpu.tracking.jsonl import JsonlTracker
-from mlm_tpu.tracking.printing import PrintingTracker
-from mlm_tpu.tracking.tensorboard import TensorBoardTracker
-from mlm_tpu.tracking.tracker import CompositeTracker, Tracker
+from mlm_tpu.tracking.callbacks import Callback
+from mlm_tpu.tracking.tracker import Tracker
 from mlm_tpu.tracking.uploads import best_effort
+from mlm_tpu.tracking.wandb import require_wandb
 from mlm_tpu.training.checkpoint_format import host_checksums
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.compiling import record_compilations
@@ -51,11 +55,33 @@ Summary = dict[str, Any]
 _FLOAT32_BYTES = 4
 
 
-def train(config: Config, *, restart: bool = False) -> Summary:
-    """Train or resume, and return the summary. `restart` sets an earlier run aside first."""
+def train(
+    config: ConfigSource,
+    overrides: Overrides = (),
+    *,
+    restart: bool = False,
+    data: Data | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Summary:
+    """Train or resume, and return the summary.
+
+    Args:
+        config, overrides: a loaded config, or what `load_config` takes.
+        restart: set an earlier run aside first.
+        data: records in memory, by split: a list, a `datasets.Dataset` or a DataFrame.
+        callbacks: each gets every line of metrics.jsonl as a dict, and returns True to end the run at that step.
+    """
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise UserError("callbacks is not a list of functions.\nGive it as callbacks=[print].")
+    return _plan_and_train(config_from_arguments(config, overrides, data), callbacks, restart=restart)
+
+
+def _plan_and_train(config: Config, callbacks: Sequence[Callback], *, restart: bool) -> Summary:
     with faults.explained(), ExitStack() as exit_stack:
         hosts.start(config)
         check_config(config, jax.device_count())
+        if "wandb" in config.train.report_to:
+            cluster.on_leader(require_wandb)
         with preemption.stop_at_once_on_sigterm():
             plan = hosts.plan_together(config, exit_stack, restart=restart)
             check_plan(plan)
@@ -64,7 +90,7 @@ def train(config: Config, *, restart: bool = False) -> Summary:
             evaluations = load_evaluations_together(config.evaluations, plan.phases[0].spec, plan.inputs.tokenizer)
             if restart:  # Only now, so that a config which cannot train leaves the earlier run where it is.
                 cluster.on_leader(lambda: _set_earlier_run_aside(plan))
-            return _train(plan, trainers, evaluations)
+            return _train(plan, trainers, evaluations, callbacks)
 
 
 def _build_trainer(phase: PhasePlan) -> Trainer:
@@ -77,14 +103,16 @@ def _build_trainer(phase: PhasePlan) -> Trainer:
 def _set_earlier_run_aside(plan: RunPlan) -> None:
     folder = plan.inputs.folder
     config = plan.inputs.config
-    sources = {"model.init_from": config.model.init_from, "tokenizer.source": config.tokenizer.source}
-    for key, source in sources.items():
+    for key in ("model.init_from", "model.block", "tokenizer.source"):
+        source = config.flat()[key]
         if source and folder.contains(source):
             raise UserError(f"{key} lies in the run that --restart would move.\nChoose another output_dir.")
     folder.set_aside()
 
 
-def _train(plan: RunPlan, trainers: list[Trainer], evaluations: LoadedEvaluations) -> Summary:
+def _train(
+    plan: RunPlan, trainers: list[Trainer], evaluations: LoadedEvaluations, callbacks: Sequence[Callback]
+) -> Summary:
     folder = plan.inputs.folder
     settings = plan.inputs.config.train
     checkpoints = Checkpoints(folder.checkpoints, settings.save_total_limit, partial(_is_kept_for_good, plan))
@@ -113,19 +141,22 @@ def _train(plan: RunPlan, trainers: list[Trainer], evaluations: LoadedEvaluation
     state, progress = _first_state(plan, trainers[0], checkpoints, progress)
     plan.timeline.resume_from(progress.cursors)  # Those of an earlier checkpoint, if the latest is damaged.
     cluster.on_leader(lambda: write_manifest_and_tokenizer(plan))
+    cluster.on_leader(lambda: record_versions(folder, progress.step))
     cluster.on_leader(lambda: write_overview(folder, plan.phases[-1].loader, stats, description, entropy))
     cluster.on_leader(checkpoints.remove_unfinished_saves)
     if is_new and plan.inputs.parent:  # From here on the branch does not depend on what its parent keeps.
         with checkpoints.finishing():
             checkpoints.save(state, progress)
 
-    with closing(_open_tracker(plan, progress.step)) as tracker:
+    with closing(RunTrackers(plan, progress.step, callbacks)) as tracker:
         # Compile every phase that is left, so that none turns out days later not to fit. Then train.
         with record_compilations() as compilations:
             scorings, trainings = _compile_phases(plan, trainers, evaluations, tracker, progress)
             for training in trainings:
-                if _has_steps_left(plan, progress):
+                if _has_steps_left(plan, progress) and not tracker.wants_to_stop():
                     state, progress = training.train(state, progress, checkpoints, tracker)
+        if _has_steps_left(plan, progress):
+            console.say(f"A callback has ended the run at step {progress.step:,}. The same call would resume it.")
 
         # Export and score the last step, or the best one of its phase.
         step = progress.step_to_export(settings)
@@ -243,16 +274,6 @@ def _training_stats(phase: PhasePlan, trainer: Trainer) -> dict[str, Any]:
     """The phase's statistics on these devices."""
     stats = phase_stats(phase, jax.device_count())
     return stats | {"attention": describe_attention(phase.config.model, trainer.placement, stats["buckets"])}
-
-
-def _open_tracker(plan: RunPlan, resumed_step: int) -> Tracker:
-    """Every host prints. Only the first writes files."""
-    folder = plan.inputs.folder
-    trackers: list[Tracker] = []
-    if cluster.is_leader():
-        trackers.append(JsonlTracker(folder.metrics, resumed_step, lambda step: plan.phase_at(step).inputs.phase_name))
-        trackers.append(TensorBoardTracker(folder.tensorboard, resumed_step))
-    return CompositeTracker([*trackers, PrintingTracker(plan.last_step)])
 
 
 def _unigram_entropy(phase: PhasePlan) -> float | None:

@@ -31,6 +31,11 @@ class _Overview(BaseModel, strict=True, allow_inf_nan=False):
     unigram_entropy: float | None  # None for fine-tuning
 
 
+class _Versions(BaseModel, strict=True):
+    first_step: int
+    versions: dict[str, str]
+
+
 def read_summary(folder: RunFolder) -> dict[str, Any] | None:
     return _read(folder.summary, _Summary)
 
@@ -41,6 +46,10 @@ def read_overview(folder: RunFolder) -> dict[str, Any] | None:
 
 def read_samples(folder: RunFolder) -> list[str] | None:
     return _read(folder.samples, list[str])
+
+
+def read_versions(folder: RunFolder) -> list[dict[str, Any]] | None:
+    return _read(folder.versions, list[_Versions])
 
 
 def _read(path: Location, schema: Any) -> Any:

@@ -34,6 +34,11 @@ class _Line(BaseModel, strict=True, extra="allow", allow_inf_nan=False):
         return self
 
 
+def metrics_line(step: int, split: str, phase: str | None, metrics: Mapping[str, float | None]) -> MetricsLine:
+    values = {name: _finite_or_none(value) for name, value in metrics.items()}
+    return {"step": step, "split": split, **({"phase": phase} if phase else {}), **values}
+
+
 def read_metrics(path: Location) -> list[MetricsLine]:
     """The lines that are sound. Damaged ones are skipped, with a warning."""
     if not path.exists():
@@ -71,9 +76,7 @@ class JsonlTracker:
         if split == "test":  # It is evaluated after the last checkpoint, and so perhaps for a second time.
             self._lines = [line for line in self._lines if (line["step"], line["split"]) != (step, split)]
             self._rewrite()
-        values = {name: _finite_or_none(value) for name, value in metrics.items()}
-        phase = self._phase_at(step)
-        line = {"step": step, "split": split, **({"phase": phase} if phase else {}), **values}
+        line = metrics_line(step, split, self._phase_at(step), metrics)
         self._lines.append(line)
         if isinstance(self._path, Path):
             with self._path.open("a") as stream:

@@ -51,12 +51,25 @@ def train_loop(
     checkpoints: Checkpoints,
     tracker: Tracker,
     speedometer: Speedometer,
+    wants_to_stop: Callable[[], bool] = lambda: False,
 ) -> tuple[TrainState, TrainProgress]:
-    """Train until `last_step`, early stopping or a preemption. The step at which it stops is always saved."""
+    """Train until `last_step`, early stopping or a preemption. The step at which it stops is always saved.
+
+    `wants_to_stop` is asked after each line of metrics. It makes that step the last.
+    """
     stop_request = StopRequest()
     save_timer = _SaveTimer(settings.save_every_minutes)
     queued_losses: deque[jax.Array] = deque()
     is_preempted = False
+    saved_step = progress.step
+
+    def save() -> None:
+        nonlocal saved_step
+        if saved_step != progress.step:
+            tracker.flush()
+            checkpoints.save(state, progress)
+            save_timer.reset()
+            saved_step = progress.step
 
     with (
         stop_request.listening(),
@@ -80,6 +93,7 @@ def train_loop(
                 metrics = _fetch_metrics(step_metrics, step) | speedometer.read()
                 metrics |= {"tokens": progress.tokens, "skipped_steps": progress.skipped_steps}
                 tracker.log(step, "train", metrics)
+                is_last_step = is_last_step or wants_to_stop()
 
             # Validate.
             is_evaluated = is_last_step or step % eval_every == 0
@@ -89,6 +103,7 @@ def train_loop(
                     scores = validation.score(step, state.weights)
                 progress = _rank_step(progress, scores, validation.best_metric, settings.keep_best)
                 tracker.log(step, "validation", scores)
+                is_last_step = is_last_step or wants_to_stop()
 
             # Save.
             is_preempted = stop_request.is_due(step)
@@ -98,15 +113,16 @@ def train_loop(
                 progress = _check_health(state, progress, checkpoints)
                 # Weights that give no finite gradient must not push the good checkpoints out.
                 if must_save or not jax.device_get(state.skipped_in_a_row):
-                    tracker.flush()
-                    checkpoints.save(state, progress)
-                    save_timer.reset()
+                    save()
 
             # Downstream scores may take minutes, for which neither a save nor a preemption can wait.
             if on_evaluation and is_evaluated and not is_preempted:
                 progress = _check_health(state, progress, checkpoints)  # The queued steps must end before the pause.
                 with speedometer.paused():
                     on_evaluation(step, state.weights)
+                if not should_stop and wants_to_stop():
+                    save()
+                    break
             if should_stop:
                 break
 

@@ -25,7 +25,11 @@ def test_every_released_command_and_flag_is_unchanged(release):
 @each_release
 def test_every_released_python_name_takes_its_released_arguments(release):
     released, current = released_and_current(release, "python")
-    assert {name: current[name][: len(arguments)] for name, arguments in released.items()} == released
+    for name, arguments in released.items():
+        positional = [argument for argument in arguments if not argument.startswith("KEYWORD_ONLY")]
+        assert current[name][: len(positional)] == positional
+        assert set(current[name]) >= set(arguments)
+        assert all("=" in argument for argument in set(current[name]) - set(arguments)), "a new one needs a default"
 
 
 @each_release

@@ -10,11 +10,11 @@ from mlm_tpu import console
 from mlm_tpu.commands.stages.phase_plan import PhasePlan
 from mlm_tpu.commands.stages.phase_scoring import PhaseScoring
 from mlm_tpu.commands.stages.run_plan import RunPlan
+from mlm_tpu.commands.stages.trackers import RunTrackers
 from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster
 from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.tpu.chips import device_flops
-from mlm_tpu.tracking.tracker import Tracker
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.feeding import DeviceBatch, device_batches
 from mlm_tpu.training.loop import StepFn, train_loop
@@ -50,7 +50,7 @@ class PhaseTraining:
         self._compiled.require_fit()
 
     def train(
-        self, state: TrainState, progress: TrainProgress, checkpoints: Checkpoints, tracker: Tracker
+        self, state: TrainState, progress: TrainProgress, checkpoints: Checkpoints, tracker: RunTrackers
     ) -> tuple[TrainState, TrainProgress]:
         phase = self._phase
         settings = phase.config.train
@@ -80,6 +80,7 @@ class PhaseTraining:
                 checkpoints=checkpoints,
                 tracker=tracker,
                 speedometer=self._speedometer(),
+                wants_to_stop=tracker.wants_to_stop,
             )
 
     def _device_batches(self) -> Generator[DeviceBatch, None, None]:

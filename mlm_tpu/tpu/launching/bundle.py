@@ -27,7 +27,7 @@ class Bundle:
         self._files["settings.sh"] = settings_script(config.launch).encode()
         self._files["secrets.json"] = json.dumps(list(config.launch.env.values())).encode()  # to hide in the log
         if not config.launch.image:
-            self._add_package()
+            self._add_package(extras=["wandb"] if "wandb" in config.train.report_to else [])
         self.digest = _digest(self._files)
 
     def write(self, archive: Path) -> None:
@@ -40,7 +40,7 @@ class Bundle:
                 tar.addfile(entry, io.BytesIO(content))
         archive.chmod(_OWNER_ONLY)
 
-    def _add_package(self) -> None:
+    def _add_package(self, extras: list[str]) -> None:
         """Add mlm_tpu itself, with its presets, version and requirements."""
         for file in _PACKAGE_DIR.rglob("*.py"):
             self._files[f"mlm_tpu/{file.relative_to(_PACKAGE_DIR)}"] = file.read_bytes()
@@ -48,7 +48,7 @@ class Bundle:
             self._files[f"mlm_tpu/configs/{preset.name}"] = preset.read_bytes()
         version = metadata.version("mlm-tpu")
         self._files["mlm_tpu.dist-info/METADATA"] = f"Name: mlm-tpu\nVersion: {version}\n".encode()
-        self._files["requirements.txt"] = requirements_text(self._launch.packages).encode()
+        self._files["requirements.txt"] = requirements_text(self._launch.packages, extras).encode()
 
 
 def _digest(files: dict[str, bytes]) -> str:

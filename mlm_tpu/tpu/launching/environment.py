@@ -29,14 +29,14 @@ def settings_script(launch: LaunchConfig) -> str:
     )
 
 
-def requirements_text(extra_packages: Sequence[str]) -> str:
+def requirements_text(extra_packages: Sequence[str], our_extras: Sequence[str] = ()) -> str:
     """The text of requirements.txt."""
     for package in extra_packages:
         if HIDDEN in package:
             raise UserError(
                 f"launch.packages has {package}, since a run stores no credentials.\nGive launch.packages again."
             )
-    return "\n".join([*_pinned_dependencies(), *extra_packages])
+    return "\n".join([*_pinned_dependencies(), *_requirements_of(our_extras), *extra_packages])
 
 
 def _pinned_dependencies() -> list[str]:
@@ -51,6 +51,11 @@ def _pinned_dependencies() -> list[str]:
             extras = "[tpu]"
         pinned.append(f"{name}{extras}=={metadata.version(name)}")
     return pinned
+
+
+def _requirements_of(extras: Sequence[str]) -> list[str]:
+    requirements = [line.partition(";") for line in metadata.requires("mlm-tpu") or ()]
+    return [requirement for requirement, _, marker in requirements if any(repr(name) in marker for name in extras)]
 
 
 def _is_installed(package: str) -> bool:
