@@ -1,55 +1,108 @@
-"""`export`: any checkpoint of a run, or the mean of several, as a Hugging Face folder."""
+"""`export`: any checkpoint of a run, or the mean of several, as a Hugging Face folder or a model on the Hub."""
 
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from mlm_tpu import console, storage
+from mlm_tpu.commands.export_record import training_record
 from mlm_tpu.errors import UserError
 from mlm_tpu.hf.configs import kept_fields, without_token_ids
+from mlm_tpu.hf.export_options import DEFAULT_OPTIONS, ExportOptions
 from mlm_tpu.hf.exporting import write_model
-from mlm_tpu.hf.model_card import TrainingRecord
+from mlm_tpu.hf.model_card import describe_own_block
 from mlm_tpu.hf.pretrained import read_local_config
+from mlm_tpu.hf.sentence_modules import require_same_embeddings
+from mlm_tpu.hf.uploading import HubTarget, prepare_repository, upload
 from mlm_tpu.models.network import Network, Weights
-from mlm_tpu.models.objective import Scores
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.manifest import Manifest
 from mlm_tpu.tokenization.tokenizer import Tokenizer
-from mlm_tpu.tracking.jsonl import read_metrics
 from mlm_tpu.training.checkpoints import Checkpoints
+
+_EXPORTING = "Exporting"
 
 
 def export(location: str, target: str, wanted_step: str | None) -> int:
-    """Returns the step that it wrote: the one that is named, "best", or else the latest."""
-    folder, manifest = _open_run(location)
-    target_folder = _new_folder(target)
-    step = _choose_step(Checkpoints(folder.checkpoints), wanted_step)
-    export_step(folder, manifest, step, target_folder)
+    """A plain export to a folder. Returns the step that it wrote."""
+    [step] = export_run(location, target, wanted_step)
     return step
 
 
-def export_average(location: str, target: str, wanted_step: str | None, count: int) -> list[int]:
-    """The mean of the last `count` checkpoints up to that step, which it returns. It has no scores."""
+def export_run(
+    location: str,
+    target: str | HubTarget,
+    wanted_step: str | None,
+    average: int = 1,
+    options: ExportOptions = DEFAULT_OPTIONS,
+) -> list[int]:
+    """Returns the steps whose mean it wrote. The last is the one that is named, "best", or else the latest."""
     folder, manifest = _open_run(location)
-    target_folder = _new_folder(target)
     checkpoints = Checkpoints(folder.checkpoints)
-    steps = _steps_to_average(checkpoints.steps(), _choose_step(checkpoints, wanted_step), count)
-    if manifest.at_step(steps[0]) is not manifest.at_step(steps[-1]):
+    steps = _steps_to_average(checkpoints.steps(), _choose_step(checkpoints, wanted_step), average)
+    phase = manifest.at_step(steps[-1])
+    if manifest.at_step(steps[0]) is not phase:
         console.warn("The checkpoints are of more than one phase. The export has the length and settings of the last.")
-    mean = _mean_weights(checkpoints, steps, Network(manifest.spec).shapes)
-    record = TrainingRecord(steps[-1], manifest.padded_tokens(steps[-1]), validation_scores={}, averaged_steps=steps)
-    _write(folder, manifest, mean, record, target_folder)
+    if options.pooling:
+        require_same_embeddings(phase.spec, Tokenizer.open(folder.tokenizer), options.pooling)
+
+    if isinstance(target, HubTarget):
+        _export_to_hub(folder, manifest, steps, target, options)
+    else:
+        _write(folder, manifest, steps, _new_folder(target), options)
+    _warn_of_own_block(phase.spec)
     return steps
 
 
 def export_step(
-    folder: RunFolder, manifest: Manifest, step: int, target: storage.Location, activity: str = "Exporting"
+    folder: RunFolder, manifest: Manifest, step: int, target: storage.Location, activity: str = _EXPORTING
 ) -> None:
-    with console.progress_bar(f"{activity} step {step:,}"):
-        weights = Checkpoints(folder.checkpoints).weights_on_host(step, Network(manifest.spec).shapes)
-        record = TrainingRecord(step, manifest.padded_tokens(step), _validation_scores(folder, step))
-        _write(folder, manifest, weights, record, target)
+    """With another `activity`, the export is a temporary copy that the user never sees."""
+    _write(folder, manifest, [step], target, DEFAULT_OPTIONS, activity)
+    if activity == _EXPORTING:
+        _warn_of_own_block(manifest.spec)
+
+
+def describe_steps(steps: list[int]) -> str:
+    return f"Step {steps[0]}" if len(steps) == 1 else f"The mean of the steps {', '.join(map(str, steps))}"
+
+
+def _export_to_hub(
+    folder: RunFolder, manifest: Manifest, steps: list[int], target: HubTarget, options: ExportOptions
+) -> None:
+    prepare_repository(target)
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, "hf")
+        _write(folder, manifest, steps, copy, replace(options, repository=target.repository))
+        console.say(f"Uploading to {target.repository}")
+        upload(copy, target, f"{describe_steps(steps)}, exported by mlm-tpu")
+
+
+def _write(
+    folder: RunFolder,
+    manifest: Manifest,
+    steps: list[int],
+    target: storage.Location,
+    options: ExportOptions,
+    activity: str = _EXPORTING,
+) -> None:
+    checkpoints = Checkpoints(folder.checkpoints)
+    shapes = Network(manifest.spec).shapes
+    mean = _mean_weights(checkpoints, steps, shapes) if len(steps) > 1 else None
+    with console.progress_bar(f"{activity} the mean" if mean else f"{activity} step {steps[0]:,}"):
+        weights = mean or checkpoints.weights_on_host(steps[0], shapes)
+        phase = manifest.at_step(steps[-1])
+        tokenizer = Tokenizer.open(folder.tokenizer)
+        record = training_record(folder, manifest, steps)
+        write_model(target, _spec_with_hf_config(phase), weights, tokenizer, phase.config, record, options)
+
+
+def _warn_of_own_block(spec: ModelSpec) -> None:
+    if spec.block:
+        console.warn(describe_own_block(spec.block.name))
 
 
 def _open_run(location: str) -> tuple[RunFolder, Manifest]:
@@ -78,14 +131,6 @@ def _mean_weights(checkpoints: Checkpoints, steps: list[int], shapes: Weights) -
     return {name: (total / len(steps)).astype(np.float32) for name, total in sums.items()}
 
 
-def _write(
-    folder: RunFolder, manifest: Manifest, weights: Weights, record: TrainingRecord, target: storage.Location
-) -> None:
-    phase = manifest.at_step(record.steps)
-    tokenizer = Tokenizer.open(folder.tokenizer)
-    write_model(target, _spec_with_hf_config(phase), weights, tokenizer, phase.config, record)
-
-
 def _steps_to_average(stored: list[int], last: int, count: int) -> list[int]:
     steps = [step for step in stored if step <= last]
     if len(steps) < count:
@@ -94,13 +139,6 @@ def _steps_to_average(stored: list[int], last: int, count: int) -> list[int]:
             "Lower it. A run keeps more with train.save_total_limit or train.keep_every."
         )
     return steps[-count:]
-
-
-def _validation_scores(folder: RunFolder, step: int) -> Scores:
-    for line in read_metrics(folder.metrics):
-        if line["step"] == step and line["split"] == "validation":
-            return {name: value for name, value in line.items() if name not in ("step", "split", "phase")}
-    return {}
 
 
 def _spec_with_hf_config(manifest: Manifest) -> ModelSpec:

@@ -14,13 +14,14 @@ from tokenizers import normalizers, processors
 
 from mlm_tpu import storage
 from mlm_tpu.config.schema import Config
+from mlm_tpu.hf.private_fields import without_private_fields, without_training_files
 from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.tokenization.masks import with_typed_masks
 from mlm_tpu.tokenization.tokenizer import GENERIC_CLASS, Tokenizer
 
 
 def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec, config: Config) -> None:
-    if spec.task == "tagging" and tokenizer.is_byte_level:
+    if adds_prefix_space(tokenizer, spec):
         tokenizer = _with_prefix_space(tokenizer)
     tokenizer = with_typed_masks(tokenizer)
     backend = tokenizers.Tokenizer.from_str(tokenizer.backend.to_str())
@@ -43,12 +44,18 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, spec: ModelSpec, config:
         if _suits_roberta_class(tokenizer, spec, config):
             settings |= _adapt_to_roberta_class(backend)
     elif tokenizer.origin.sentencepiece_name:
-        storage.write_bytes(folder / tokenizer.origin.sentencepiece_name, tokenizer.origin.sentencepiece_model)
+        sentencepiece_model = without_training_files(tokenizer.origin.sentencepiece_model)
+        storage.write_bytes(folder / tokenizer.origin.sentencepiece_name, sentencepiece_model)
     elif model["type"] in ("WordPiece", "WordLevel") or (model["type"] == "BPE" and not model["merges"]):
         _write_vocab_txt(folder, model["vocab"])
 
     storage.write_text(folder / "tokenizer.json", backend.to_str())
     storage.write_json(folder / "tokenizer_config.json", settings)
+
+
+def adds_prefix_space(tokenizer: Tokenizer, spec: ModelSpec) -> bool:
+    """Whether the export puts a space before each text, as tagging does in training."""
+    return spec.task == "tagging" and tokenizer.is_byte_level
 
 
 def with_exported_template(tokenizer: Tokenizer, spec: ModelSpec, config: Config) -> Tokenizer:
@@ -78,9 +85,10 @@ def _with_prefix_space(tokenizer: Tokenizer) -> Tokenizer:
 
 
 def _original_settings(tokenizer: Tokenizer) -> dict[str, Any]:
-    """Those of its source, but for the ones that the tokenizer now decides."""
+    """Those of its source, but for the ones that the tokenizer now decides, and for paths and secrets."""
     decided = {*tokenizer.special_tokens_map, *tokenizer.generic_config().keys() & {"add_prefix_space"}}
-    return {key: value for key, value in tokenizer.origin.settings.items() if key not in decided}
+    settings = without_private_fields(tokenizer.origin.settings)
+    return {key: value for key, value in settings.items() if key not in decided}
 
 
 def _added_token_settings(tokenizer: Tokenizer) -> dict[str, Any]:

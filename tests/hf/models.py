@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from mlm_tpu import load_config
+from mlm_tpu.commands.export_record import public_scores
 from mlm_tpu.config.schema import ModelConfig
+from mlm_tpu.hf.export_options import ExportOptions
 from mlm_tpu.hf.exporting import write_model
-from mlm_tpu.hf.model_card import TrainingRecord
+from mlm_tpu.hf.training_record import SplitScores, TrainingRecord
 from mlm_tpu.models.network import Network
 from mlm_tpu.models.spec import ModelSpec
 
@@ -38,9 +40,10 @@ def random_model(name, tokenizers, **spec_changes):
     return network, weights, tokenizer
 
 
-def export(folder, spec, weights, tokenizer, validation_scores=None):
+def export(folder, spec, weights, tokenizer, validation_scores=None, **options):
     config = load_config("demo")
     if spec.head != "pretraining":  # Fine-tuning never trains its tokenizer.
         config = config.replace({"tokenizer.source": "given"})
-    write_model(folder, spec, weights, tokenizer, config, TrainingRecord(0, 0, validation_scores or {}))
+    splits = [SplitScores("validation", public_scores(validation_scores))] if validation_scores else []
+    write_model(folder, spec, weights, tokenizer, config, TrainingRecord(0, 0, splits), ExportOptions(**options))
     return folder

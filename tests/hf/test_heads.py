@@ -15,6 +15,7 @@ import torch
 import transformers
 import yaml
 from flax import nnx
+from huggingface_hub import ModelCard
 
 from mlm_tpu.config.schema import ModelConfig
 from mlm_tpu.hf.configs import to_hf_config
@@ -209,7 +210,8 @@ def test_the_card_has_every_score_and_no_label_can_break_it(tokenizers, tmp_path
     labels = ("a {b}", "```\n---\n# <script>", "é")
     network, weights, tokenizer = with_head("bert", tokenizers, head=HeadSpec("classification", labels))
     scores = {"loss": 0.5, "f1": 0.25, "targets": 1200, "mcc": None, "loss/private.txt": 1.0}
-    lines = (export(tmp_path / "hf", network.spec, weights, tokenizer, scores) / "README.md").read_text().splitlines()
+    folder = export(tmp_path / "hf", network.spec, weights, tokenizer, scores)
+    lines = ModelCard.load(folder / "README.md").text.splitlines()
     rows = [line for line in lines if line.startswith("| ")][1:]
     assert rows == ["| loss | 0.5000 |", "| f1 | 0.2500 |"]
     assert [tuple(json.loads(line)) for line in lines if line.startswith("    ")] == [labels]
