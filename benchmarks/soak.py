@@ -1,4 +1,4 @@
-"""Kill a run at random opt_state, and check that it ends as one that was never stopped."""
+"""Kill a run at random moments, and check that it ends as one that was never stopped."""
 
 import argparse
 import json
@@ -56,10 +56,10 @@ def outcome(folder: Path) -> dict[str, object]:
 def soak(root: Path, kills: int, steps: int, seed: int) -> bool:
     whole, killed, rng = root / "whole", root / "killed", random.Random(seed)
     start(whole, steps).wait()
-    opt_state = Counter(kill_once(killed, steps, rng) for _ in range(kills))
+    activities = Counter(kill_once(killed, steps, rng) for _ in range(kills))
     start(killed, steps).wait()
     expected, found = outcome(whole), outcome(killed)
-    print(f"{kills} kills: {dict(opt_state)}")
+    print(f"{kills} kills: {dict(activities)}")
     for name in expected:
         print(f"{name}: {'the same, bit for bit' if found[name] == expected[name] else 'DIFFERENT'}")
     return found == expected

@@ -26,12 +26,6 @@ from mlm_tpu.training.checkpoints import Checkpoints
 _EXPORTING = "Exporting"
 
 
-def export(location: str, target: str, wanted_step: str | None) -> int:
-    """A plain export to a folder. Returns the step that it wrote."""
-    [step] = export_run(location, target, wanted_step)
-    return step
-
-
 def export_run(
     location: str,
     target: str | HubTarget,

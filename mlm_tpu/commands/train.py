@@ -73,7 +73,9 @@ def train(
     """
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
         raise UserError("callbacks is not a list of functions.\nGive it as callbacks=[print].")
-    return _plan_and_train(config_from_arguments(config, overrides, data), callbacks, restart=restart)
+    summary = _plan_and_train(config_from_arguments(config, overrides, data), callbacks, restart=restart)
+    devices.release_freed_memory()
+    return summary
 
 
 def _plan_and_train(config: Config, callbacks: Sequence[Callback], *, restart: bool) -> Summary:
@@ -158,15 +160,15 @@ def _train(
         if _has_steps_left(plan, progress):
             console.say(f"A callback has ended the run at step {progress.step:,}. The same call would resume it.")
 
-        # Export and score the last step, or the best one of its phase.
+        # Score and export the last step, or the best one of its phase. The model card reads the logged scores.
         step = progress.step_to_export(settings)
         weights = state.weights
         if step != progress.step:
             stopped = "Stopped early: the" if progress.step < plan.last_step else "The"
             console.say(f"{stopped} validation {settings.best_metric or 'loss'} was best at step {step:,}")
             weights = checkpoints.weights(step, trainers[0].state_shapes.weights)
-        cluster.on_leader(lambda: export_step(folder, plan.manifest, step, folder.hf), "the export")
         final_scores = scorings[plan.phase_at(step).inputs.phase_name].summarize(step, weights, entropy)
+    cluster.on_leader(lambda: export_step(folder, plan.manifest, step, folder.hf), "the export")
 
     summary = {
         "steps": progress.step,

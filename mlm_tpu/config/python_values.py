@@ -60,7 +60,8 @@ def _as_scalar(value: str | float | os.PathLike[str]) -> str | float:
 
 def _reference(definition: Any, key: str) -> str:
     """A run stores its config as text, so a function or a class must be found again by its name."""
-    if getattr(sys.modules.get(definition.__module__), definition.__name__, None) is not definition:
+    found: Any = getattr(sys.modules.get(definition.__module__), definition.__name__, None)
+    if found is not definition:
         raise _refusal(
             key,
             f"is {definition.__qualname__}, which cannot be found again by its name.\n"

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 
 import mlm_tpu
 from mlm_tpu import Interrupted, UserError, console
-from mlm_tpu.commands.export import export
+from mlm_tpu.commands.export import export_run
 from mlm_tpu.commands.launch_checks import check_in_cloud, check_offline
 from mlm_tpu.commands.prepare import prepare
 from mlm_tpu.commands.stages.model_source import open_model
@@ -267,7 +267,7 @@ def test_fine_tuning_counts_its_own_head_and_no_token_store(hub, config_with, wa
 @pytest.fixture(scope="module")
 def exported_run(tmp_path_factory):
     run = shutil.copytree(STORED / "format-2" / "run", tmp_path_factory.mktemp("exported") / "run")
-    export(str(run), str(run / "hf"), wanted_step=None)
+    export_run(str(run), str(run / "hf"), wanted_step=None)
     return run
 
 

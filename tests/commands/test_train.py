@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 import mlm_tpu
 from mlm_tpu import UserError
 from mlm_tpu.commands.evaluate import evaluate
-from mlm_tpu.commands.export import export
+from mlm_tpu.commands.export import export_run
 from mlm_tpu.distributed import memory
 from mlm_tpu.training.checkpoints import Checkpoints
 from mlm_tpu.training.compiling import record_compilations
@@ -158,13 +158,13 @@ def test_early_stopping_keeps_and_exports_the_best_step(tmp_path):
     (folder / "summary.json").unlink()
     assert mlm_tpu.load_model(folder).fill("a [MASK]") == mlm_tpu.load_model(folder / "hf").fill("a [MASK]")
 
-    assert export(str(folder), str(tmp_path / "best"), "best") == 3
-    assert export(str(folder), str(tmp_path / "last"), None) == 12
+    assert export_run(str(folder), str(tmp_path / "best"), "best") == [3]
+    assert export_run(str(folder), str(tmp_path / "last"), None) == [12]
     assert contents(tmp_path / "best") == contents(folder / "hf") != contents(tmp_path / "last")
     with pytest.raises(UserError, match="one of 3, 8, 12"):
-        export(str(folder), str(tmp_path / "other"), "4")
+        export_run(str(folder), str(tmp_path / "other"), "4")
     with pytest.raises(UserError, match="not an empty folder"):
-        export(str(folder), str(tmp_path / "best"), None)
+        export_run(str(folder), str(tmp_path / "best"), None)
 
 
 @pytest.mark.slow

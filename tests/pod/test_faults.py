@@ -10,7 +10,7 @@ import pytest
 
 import mlm_tpu
 from mlm_tpu import UserError
-from mlm_tpu.commands.export import export
+from mlm_tpu.commands.export import export_run
 from mlm_tpu.distributed import devices, faults, memory
 from mlm_tpu.errors import Interrupted
 from mlm_tpu.tracking.jsonl import JsonlTracker
@@ -93,7 +93,7 @@ def test_if_no_checkpoint_is_sound_nothing_is_touched(stopped, corpus, tmp_path)
     with pytest.raises(UserError, match="No earlier one can be read"):
         mlm_tpu.train(tiny(corpus, stopped))
     with pytest.raises(UserError, match="12 is damaged"):
-        export(str(stopped), str(tmp_path / "hf"), None)
+        export_run(str(stopped), str(tmp_path / "hf"), None)
     assert contents(stopped) == before
 
 
