@@ -7,7 +7,7 @@ JAXS_LIBTPU := import importlib.metadata as m; print(next(r for r in m.requires(
 # With huge pages, glibc's heap takes far fewer page faults, which are slow in a virtual machine.
 PYTEST := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-fast test-every-python test-presets test-colab lint tools
+.PHONY: demo test test-fast test-every-python test-presets test-tutorial test-colab lint tools
 
 demo: $(VENV)/.installed
 	$(BIN)/mlm-tpu train demo
@@ -24,6 +24,10 @@ test-every-python: $(VENV)/.installed-dev
 # Takes a minute or more for each program of each preset, so CI leaves it out.
 test-presets: $(VENV)/.installed-dev $(VENV)/tpu
 	$(BIN)/pytest -m full_size tests/tpu/test_compiler.py
+
+# The tutorial as written, in a fresh environment. It takes ten minutes, so CI follows it with a tiny model.
+test-tutorial: $(VENV)/.installed-dev
+	$(BIN)/pytest -m full_size tests/test_tutorial.py
 
 # Takes minutes and needs the package index, so CI leaves it out.
 test-colab: $(VENV)/.installed-dev .venv-colab/.installed
