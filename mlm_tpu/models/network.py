@@ -1,6 +1,7 @@
 """A model as a function of a flat dict of weights, which is what optimizers, checkpoints and exports work on."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -35,7 +36,9 @@ class Network:
         self.spec = spec
         self.compute = compute or Compute()
         self._objective = objective or (objective_for(spec) if spec.task else None)
-        self._graphdef, state = nnx.split(nnx.eval_shape(lambda: self._build(prng.key(0))))
+        is_plain = not (compute or objective or spec.block)
+        trace = _trace_with_cache if is_plain else _trace
+        self._graphdef, state = trace(spec, self.compute, self._objective)
         self._paths = _paths_by_name(state)
         self.shapes: dict[str, jax.ShapeDtypeStruct] = self._flatten(state)
         self.backbone_names = frozenset(name for name, path in self._paths.items() if path[0] == "backbone")
@@ -54,20 +57,30 @@ class Network:
         return (self.spec.vocab_size, *shape[1:]) if name in VOCAB_WEIGHTS else shape
 
     def initial_weights(self, key: jax.Array) -> Weights:
-        return self._flatten(nnx.state(self._build(key)))
+        return self._flatten(nnx.state(_build(self.spec, self.compute, self._objective, key)))
 
     def model(self, weights: Weights) -> Model:
         by_path = {path: weights[name] for name, path in self._paths.items()}
         return nnx.merge(self._graphdef, nnx.traversals.unflatten_mapping(by_path))
 
-    def _build(self, key: jax.Array) -> Model:
-        factory = LayerFactory(self.spec, self.compute, nnx.Rngs(key))
-        backbone = EncoderDecoder(factory) if self.spec.traits.has_decoder else Encoder(factory)
-        return Model(backbone, self._objective.make_head(factory) if self._objective else None)
-
     def _flatten(self, state: nnx.State) -> Weights:
         variables = dict(nnx.to_flat_state(state))
         return {name: variables[path].get_value() for name, path in self._paths.items()}
+
+
+def _build(spec: ModelSpec, compute: Compute, objective: Objective | None, key: jax.Array) -> Model:
+    factory = LayerFactory(spec, compute, nnx.Rngs(key))
+    backbone = EncoderDecoder(factory) if spec.traits.has_decoder else Encoder(factory)
+    return Model(backbone, objective.make_head(factory) if objective else None)
+
+
+def _trace(spec: ModelSpec, compute: Compute, objective: Objective | None) -> tuple[nnx.GraphDef, nnx.State]:
+    """The model's structure, and its weights' shapes."""
+    return nnx.split(nnx.eval_shape(lambda: _build(spec, compute, objective, prng.key(0))))
+
+
+# A run asks for its model's shapes several times. A block is not cached: an equal one may not be allowed to run.
+_trace_with_cache = lru_cache(maxsize=32)(_trace)
 
 
 def _paths_by_name(state: nnx.State) -> dict[str, tuple[Any, ...]]:
