@@ -3,6 +3,8 @@
 import glob
 import os
 
+import typer
+
 from mlm_tpu.config.presets import PRESETS
 from mlm_tpu.config.schema import KEYS
 
@@ -14,5 +16,8 @@ def complete_config(incomplete: str) -> list[str]:
     return presets + [path for path in paths if path.endswith((".yaml", ".yml")) or os.path.isdir(path)]
 
 
-def complete_override(incomplete: str) -> list[str]:
+def complete_override(context: typer.Context, incomplete: str) -> list[str]:
+    is_value = "=" in [*context.args, *(context.params.get("overrides") or ())][-1:]  # Bash splits a word at its =.
+    if is_value:
+        return []
     return [f"{key}=" for key in KEYS if key.startswith(incomplete)]

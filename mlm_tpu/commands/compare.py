@@ -18,7 +18,7 @@ from mlm_tpu.storage import Location
 from mlm_tpu.storage_errors import StorageRefused, StorageUnavailable
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 from mlm_tpu.tracking.compared_run import ComparedRun, ScoreKey, Status
-from mlm_tpu.tracking.curves import Timeline, points_of
+from mlm_tpu.tracking.curves import StepConverter, points_of
 from mlm_tpu.tracking.jsonl import MetricsLine, read_metrics
 
 MAX_RUNS = 20  # ten colours, solid and dashed
@@ -66,20 +66,13 @@ def _read_run(folder: RunFolder, name: str) -> ComparedRun:
     sizes = summary or read_overview(folder)
     manifest = _read_manifest(folder)
 
-    step = exported_step(summary, lines)
-    status: Status = "still training"
-    scores = {}
-    if summary and step is not None:
-        status = "finished"
-        scores = _summary_scores(summary)  # The metrics have more, but their lines may be damaged.
-    else:
-        step = max((line["step"] for line in lines if line["split"] != "train"), default=None)
-        if not summary and folder.summary.exists():
-            status = "unknown"
-    scores = scores | _logged_scores([line for line in lines if line["step"] == step])
+    status, step = _status_and_scored_step(folder, summary, lines)
+    # The metrics have more scores than the summary, but their lines may be damaged.
+    scores = _summary_scores(summary) if summary and status == "finished" else {}
+    scores |= _logged_scores([line for line in lines if line["step"] == step])
 
     last_step = max((line["step"] for line in lines), default=0)
-    phase = manifest and manifest.at_step(last_step if step is None else step)
+    phase = manifest.at_step(step or last_step) if manifest else None
     keys = [ScoreKey("train", "loss"), *scores, *_logged_scores(lines)]
     settings, inherited = _settings(manifest) if manifest else (None, frozenset())
     return ComparedRun(
@@ -88,7 +81,7 @@ def _read_run(folder: RunFolder, name: str) -> ComparedRun:
         status=status,
         parameters=sizes["parameters"] if sizes else None,
         lines=lines,
-        timeline=_timeline(lines, manifest),
+        step_converter=_step_converter(lines, manifest),
         branch_step=manifest.parent.step if manifest and manifest.parent else None,
         scored_step=step,
         scores=scores,
@@ -96,6 +89,17 @@ def _read_run(folder: RunFolder, name: str) -> ComparedRun:
         settings=settings,
         inherited_settings=inherited,
     )
+
+
+def _status_and_scored_step(
+    folder: RunFolder, summary: dict[str, Any] | None, lines: list[MetricsLine]
+) -> tuple[Status, int | None]:
+    step = exported_step(summary, lines)
+    if step is not None:
+        return "finished", step
+    has_damaged_summary = not summary and folder.summary.exists()
+    latest = max((line["step"] for line in lines if line["split"] != "train"), default=None)
+    return "unknown" if has_damaged_summary else "unfinished", latest
 
 
 def _read_manifest(folder: RunFolder) -> Manifest | None:
@@ -139,23 +143,34 @@ def _summary_scores(summary: dict[str, Any]) -> dict[ScoreKey, float]:
     return {key: value for key, value in values.items() if isinstance(value, float) and math.isfinite(value)}
 
 
-def _timeline(lines: list[MetricsLine], manifest: Manifest | None) -> Timeline:
+def _step_converter(lines: list[MetricsLine], manifest: Manifest | None) -> StepConverter:
     if not manifest or not manifest.parent:
-        return Timeline(lines)
+        return StepConverter(lines)
     branch_step = manifest.parent.step
     own_points = [(step, tokens) for step, tokens in points_of(lines, "train", "tokens") if step > branch_step]
     if not own_points:
-        return Timeline(lines, branch_step)
+        return StepConverter(lines, branch_step)
     # No line has the tokens at the branch. The parent's share of the first line's is about its share with padding.
     step, tokens = min(own_points)
     parents_share = manifest.padded_tokens(branch_step) / manifest.padded_tokens(int(step))
-    return Timeline(lines, branch_step, parents_share * tokens)
+    return StepConverter(lines, branch_step, parents_share * tokens)
+
+
+def _code_settings(phase: Manifest) -> dict[str, str]:
+    """The user's code by its name and its hash, since one file is often edited between two runs."""
+    block = phase.spec.block
+    settings = {"model.block": f"{block.name} ({block.fingerprint[:8]})"} if block else {}
+    for key in ("collate", "extra_loss"):
+        reference = getattr(phase.config.objective, key)
+        if reference and key in phase.fingerprints:
+            settings[f"objective.{key}"] = f"{reference.rpartition(':')[2]} ({phase.fingerprints[key][:8]})"
+    return settings
 
 
 def _settings(manifest: Manifest) -> tuple[dict[str, Any], frozenset[str]]:
     """The values of all phases by dotted key, and the keys that a later phase leaves as they were."""
     names = [phase["name"] for phase in manifest.config.phases]
-    by_phase = [stored_values(phase.config) for phase in manifest.phases]
+    by_phase = [stored_values(phase.config) | _code_settings(phase) for phase in manifest.phases]
     for values in by_phase:
         del values["output_dir"]
         values.pop("phases", None)

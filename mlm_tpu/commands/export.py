@@ -47,17 +47,14 @@ def export_run(
         _export_to_hub(folder, manifest, steps, target, options)
     else:
         _write(folder, manifest, steps, _new_folder(target), options)
-    _warn_of_own_block(phase.spec)
+    warn_of_own_block(phase.spec)
     return steps
 
 
 def export_step(
     folder: RunFolder, manifest: Manifest, step: int, target: storage.Location, activity: str = _EXPORTING
 ) -> None:
-    """With another `activity`, the export is a temporary copy that the user never sees."""
     _write(folder, manifest, [step], target, DEFAULT_OPTIONS, activity)
-    if activity == _EXPORTING:
-        _warn_of_own_block(manifest.spec)
 
 
 def describe_steps(steps: list[int]) -> str:
@@ -94,7 +91,7 @@ def _write(
         write_model(target, _spec_with_hf_config(phase), weights, tokenizer, phase.config, record, options)
 
 
-def _warn_of_own_block(spec: ModelSpec) -> None:
+def warn_of_own_block(spec: ModelSpec) -> None:
     if spec.block:
         console.warn(describe_own_block(spec.block.name))
 

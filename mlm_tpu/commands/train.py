@@ -8,9 +8,9 @@ from typing import Any
 import jax
 
 from mlm_tpu import console, storage
-from mlm_tpu.cache import digest
+from mlm_tpu.cache import Cache, digest
 from mlm_tpu.commands.data_stats import describe_run_data
-from mlm_tpu.commands.export import export_step
+from mlm_tpu.commands.export import export_step, warn_of_own_block
 from mlm_tpu.commands.plan_stats import phase_stats, run_stats
 from mlm_tpu.commands.plan_text import describe_plan, warn_about_run
 from mlm_tpu.commands.report import write_overview, write_report
@@ -32,6 +32,7 @@ from mlm_tpu.config.schema import Config
 from mlm_tpu.distributed import cluster, devices, faults, memory, preemption
 from mlm_tpu.errors import UserError, in_phase
 from mlm_tpu.models.network import Weights
+from mlm_tpu.readers.in_memory import naming_rows
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.side_files import read_summary
 from mlm_tpu.runs.versions import record_versions
@@ -69,11 +70,13 @@ def train(
         config, overrides: a loaded config, or what `load_config` takes.
         restart: set an earlier run aside first.
         data: records in memory, by split: a list, a `datasets.Dataset` or a DataFrame.
-        callbacks: each gets every line of metrics.jsonl as a dict, and returns True to end the run at that step.
+        callbacks: each gets every line of metrics.jsonl as a dict, and returns True to stop the run at that step.
     """
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
         raise UserError("callbacks is not a list of functions.\nGive it as callbacks=[print].")
-    summary = _plan_and_train(config_from_arguments(config, overrides, data), callbacks, restart=restart)
+    config = config_from_arguments(config, overrides, data)
+    with naming_rows(Cache.at(config.data.cache_dir)):
+        summary = _plan_and_train(config, callbacks, restart=restart)
     devices.release_freed_memory()
     return summary
 
@@ -157,8 +160,8 @@ def _train(
             for training in trainings:
                 if _has_steps_left(plan, progress) and not tracker.wants_to_stop():
                     state, progress = training.train(state, progress, checkpoints, tracker)
-        if _has_steps_left(plan, progress):
-            console.say(f"A callback has ended the run at step {progress.step:,}. The same call would resume it.")
+        tracker.raise_if_callback_failed()
+        _explain_end(plan, progress)
 
         # Score and export the last step, or the best one of its phase. The model card reads the logged scores.
         step = progress.step_to_export(settings)
@@ -168,7 +171,9 @@ def _train(
             console.say(f"{stopped} validation {settings.best_metric or 'loss'} was best at step {step:,}")
             weights = checkpoints.weights(step, trainers[0].state_shapes.weights)
         final_scores = scorings[plan.phase_at(step).inputs.phase_name].summarize(step, weights, entropy)
+        tracker.raise_if_callback_failed()
     cluster.on_leader(lambda: export_step(folder, plan.manifest, step, folder.hf), "the export")
+    warn_of_own_block(plan.manifest.spec)
 
     summary = {
         "steps": progress.step,
@@ -187,6 +192,13 @@ def _train(
     cluster.on_leader(lambda: _try_to_write_report(folder))
     console.say(f"The model is in {folder.hf}, and the curves in {folder.report}")
     return summary
+
+
+def _explain_end(plan: RunPlan, progress: TrainProgress) -> None:
+    if _has_steps_left(plan, progress):
+        console.say(f"A callback has stopped the run at step {progress.step:,}. The same call would resume it.")
+    if progress.skipped_steps == progress.step:
+        console.warn("No step had a finite gradient, so the model is untrained. Check your own code, if it has any.")
 
 
 def _is_kept_for_good(plan: RunPlan, step: int) -> bool:

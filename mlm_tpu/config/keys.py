@@ -67,6 +67,8 @@ def map_hooks(key: str, value: Any, function: Callable[[str, str], str]) -> Any:
 
     A source in `data.train` and an entry of `evaluations` have keys of the `data` section, and so may name a hook.
     """
+    if key == "model.block_args":  # Its names are the user's, and no keys.
+        return value
     if isinstance(value, list):
         return [map_hooks(key, item, function) for item in value]
     if isinstance(value, dict) and key == "phases":

@@ -12,15 +12,17 @@ from mlm_tpu.config.marks import (
     ONLY_TEXT_TO_TEXT,
     Limit,
     Mark,
+    NoEffect,
     OnResume,
     no_effect_unless_architecture,
     no_effect_unless_task,
 )
-from mlm_tpu.config.values import HookName, Positive, Section, Share, Size, Text
+from mlm_tpu.config.values import HookName, NonNegative, Positive, Section, Share, Size, Text
 
 MAX_BEAMS = 64
 _ONLY_MASKED_LM = no_effect_unless_architecture(lambda traits: traits.task == "masked_lm")
 _ONLY_WITH_ONE_RATE = no_effect_unless_task("masked_lm", "span_corruption", "replaced_token_detection")  # not UL2
+_ONLY_WITH_EXTRA_LOSS = NoEffect("objective.extra_loss", lambda config: not config.objective.extra_loss)
 _Rate = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -43,6 +45,7 @@ class ObjectiveConfig(Section):
     num_beams: Annotated[Size, Limit(MAX_BEAMS), ONLY_TEXT_TO_TEXT] = 1
     collate: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST, OnResume.COMPARED_BY_CONTENT] = None
     extra_loss: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST, OnResume.COMPARED_BY_CONTENT] = None
+    extra_loss_weight: Annotated[NonNegative, _ONLY_WITH_EXTRA_LOSS] = 1.0
 
     @property
     def is_fine_tuning(self) -> bool:

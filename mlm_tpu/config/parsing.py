@@ -198,7 +198,8 @@ def _add(settings: Settings, key: str, setting: Setting, also_known: str | None 
             f"{place}: {own_key} holds for the whole run, so a phase cannot set it.\nSet it outside phases."
         )
     if key in settings:
-        raise UserError(f"{place}: {key} is already set at {settings[key].place}.\nKeep one of the two.")
+        where = "" if settings[key].place == place else f" at {settings[key].place}"
+        raise UserError(f"{place}: {key} is already set{where}.\nKeep one of the two.")
     # At once: where a shell has split the mapping at a space, the next override would be the secret.
     if has_mark(key, Mark.SECRET) and not isinstance(setting.value, dict):
         raise UserError(f"{place}: {key} is not a mapping.\n{VARIABLES_REMEDY}")
@@ -213,6 +214,9 @@ def _explain_unknown(key: str) -> str:
     parent, _, name = key.rpartition(".")
     if has_mark(parent, Mark.SECRET):
         return f"the variables of {parent} are not keys of their own.\n{VARIABLES_REMEDY}"
+    if parent == "model.block_args":
+        return f"the arguments of {parent} are not keys of their own.\n{VARIABLES_REMEDY}"
+    name = name.replace("learning_rate", "lr")
     in_other_sections = [known for known in KEYS if known.rpartition(".")[2] == name]
     candidates = in_other_sections or [*KEYS, *SECTIONS, "extends"]
     [nearest] = difflib.get_close_matches(key, candidates, n=1, cutoff=0)

@@ -1,5 +1,6 @@
 """A config or overrides that are given as a dict. They become YAML nodes, so a file's rules and limits hold."""
 
+import importlib.util
 import inspect
 import os
 import sys
@@ -8,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from mlm_tpu.config.definitions import describe_definition
 from mlm_tpu.config.parsing import Settings, mapping_settings
 from mlm_tpu.config.yaml_nodes import MAX_DEPTH, MAX_VALUES, YamlRefusal, compose, quote_key
 from mlm_tpu.errors import UserError
@@ -67,7 +69,26 @@ def _reference(definition: Any, key: str) -> str:
             f"is {definition.__qualname__}, which cannot be found again by its name.\n"
             "Define it with def or class, at the top level of a file or a notebook.",
         )
+    if _differs_from_its_file(definition):
+        raise _refusal(
+            key,
+            f"is {definition.__name__}, which differs from what its file defines, and a run takes the file's.\n"
+            "If you have edited the file, import it again. Give a block its settings in model.block_args.",
+        )
     return f"{definition.__module__}:{definition.__name__}"
+
+
+def _differs_from_its_file(definition: Any) -> bool:
+    """As it does once a sweep has set one of its attributes. The file runs again, into a module of its own."""
+    name = definition.__module__
+    spec = sys.modules[name].__spec__
+    if name == "__main__" or not spec or not spec.loader or not spec.has_location:
+        return False
+    if str(spec.origin).startswith((sys.prefix, sys.base_prefix)):  # A library is imported, and never run again.
+        return False
+    fresh = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(fresh)
+    return describe_definition(definition, name) != describe_definition(getattr(fresh, definition.__name__, None), name)
 
 
 def _refusal(key: str, message: str) -> YamlRefusal:

@@ -27,6 +27,7 @@ from mlm_tpu.config.optimizer import OptimizerConfig
 from mlm_tpu.config.sources import DataConfig
 from mlm_tpu.config.values import (
     WHOLE_NUMBER,
+    Argument,
     BelowOne,
     Count,
     HookName,
@@ -56,6 +57,7 @@ _NOT_WITH_SOURCE = NoEffect("tokenizer.source", lambda config: bool(config.token
 _NOT_WITH_INIT_FROM = NoEffect("model.init_from", lambda config: bool(config.model.init_from))
 _NOT_WITH_IMAGE = NoEffect("launch.image", lambda config: bool(config.launch.image))
 _ONLY_WITH_INIT_FROM = NoEffect("model.init_from", lambda config: not config.model.init_from)
+_ONLY_WITH_BLOCK = NoEffect("model.block", lambda config: not config.model.block)
 _ONLY_LOADED_TOKENIZER = NoEffect("tokenizer.source", _is_tokenizer_trained)
 _ONLY_WITH_DECODER = no_effect_unless_architecture(lambda traits: traits.has_decoder)
 _ONLY_CONFIGURABLE_FFN = no_effect_unless_architecture(lambda traits: traits.ffn == "configurable")
@@ -70,6 +72,7 @@ MAX_TARGET_LENGTH = 2**14
 _LAYERS_LIMIT = Limit(2**10)
 _WIDTH_LIMIT = Limit(2**16)
 _LENGTH_LIMIT = Limit(MAX_LENGTH)
+_Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class TokenizerConfig(Section):
@@ -89,6 +92,7 @@ class ModelConfig(Section):
     arch: Annotated[Arch, Mark.FROM_LOADED_MODEL] = "bert"
     init_from: Text | None = None
     block: Annotated[HookName | None, Mark.HOOK, Mark.PER_HOST, OnResume.COMPARED_BY_CONTENT] = None
+    block_args: Annotated[dict[_Identifier, Argument] | None, OnResume.COMPARED_BY_CONTENT, _ONLY_WITH_BLOCK] = None
     resize_vocab: Annotated[bool, _ONLY_WITH_INIT_FROM] = False
     extend_positions: Annotated[bool, _ONLY_WITH_INIT_FROM, _ONLY_LEARNED_POSITIONS] = False
     freeze_backbone: Annotated[bool, OnResume.DEFINES_RUN, ONLY_WITH_NEW_HEAD] = False
@@ -234,9 +238,6 @@ class ClusterConfig(Section):
         return self
 
 
-_VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-
-
 class LaunchConfig(Section):
     tpu: Text | None = None
     zone: Text | None = None
@@ -251,7 +252,7 @@ class LaunchConfig(Section):
     gcloud_flags: tuple[Text, ...] = ()
     image: Annotated[Text | None, Mark.HOLDS_URLS] = None
     packages: Annotated[tuple[Text, ...], Mark.HOLDS_URLS, _NOT_WITH_IMAGE] = Field(default=(), repr=False)
-    env: Annotated[dict[_VariableName, str], Mark.SECRET, Mark.NOT_STORED] = Field(default_factory=dict, repr=False)
+    env: Annotated[dict[_Identifier, str], Mark.SECRET, Mark.NOT_STORED] = Field(default_factory=dict, repr=False)
     retries: Count = 10
     stall_minutes: Positive | None = 60.0
     max_hours: Positive | None = None

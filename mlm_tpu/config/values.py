@@ -2,10 +2,21 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+)
 
 MAX_COUNT = 2**31 - 1
 
@@ -30,6 +41,16 @@ def _refuse_nul(text: str) -> str:
     return text
 
 
+def _parse_argument(value: Any) -> Any:
+    """A config's scalars are text until a key's type converts them, and the user's own arguments have no type."""
+    if isinstance(value, list):
+        return [_parse_argument(item) for item in value]
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return TypeAdapter(bool | int | FiniteFloat).validate_json(value.lower(), strict=True)
+    return value
+
+
 WHOLE_NUMBER = BeforeValidator(_parse_whole_number)
 Count = Annotated[int, Field(ge=0, lt=MAX_COUNT + 1), WHOLE_NUMBER]
 Size = Annotated[int, Field(gt=0, lt=MAX_COUNT + 1), WHOLE_NUMBER]
@@ -40,6 +61,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(min_length=1), AfterValidator(_refuse_nul)]
 HookName = Annotated[str, Field(pattern=r"^.+:\w+$"), AfterValidator(_refuse_nul)]
+_Scalar = bool | int | float | str
+Argument = Annotated[_Scalar | list[_Scalar] | None, BeforeValidator(_parse_argument)]
 
 
 class Section(BaseModel):

@@ -14,6 +14,7 @@ def as_texts(records: Iterable[Any]) -> list[str]:
     """None and NaN are empty, as in a file."""
     if isinstance(records, str):
         return [records]
+    _refuse_table(records)
     return [_as_text(record, number) for number, record in enumerate(records, 1)]
 
 
@@ -21,9 +22,13 @@ def as_texts_or_words(records: Iterable[Any]) -> list[Cell]:
     """As `as_texts`, but a record may also be a list, a tuple or an array of words."""
     if isinstance(records, str):
         return [records]
+    _refuse_table(records)
+    return [_as_cell(record, number) for number, record in enumerate(records, 1)]
+
+
+def _refuse_table(records: Any) -> None:
     if isinstance(records, Mapping) or hasattr(records, "columns"):  # Iterating would give the columns' names.
         raise UserError(f"The texts are a {type(records).__name__}.\nPass one column of it, such as data['text'].")
-    return [_as_cell(record, number) for number, record in enumerate(records, 1)]
 
 
 def _as_cell(record: Any, number: int) -> Cell:

@@ -18,6 +18,7 @@ from mlm_tpu.models.spec import ModelSpec
 from mlm_tpu.models.stack import Stack, encoder_layout, encoder_stack
 
 _MAX_LENGTH = 512
+_ROWS = 5  # rarely the number of heads, along which a mask of the wrong shape would otherwise broadcast
 _WEIGHT_NOISE = 0.05
 # As shares of the largest output. Other values give the same arithmetic, but another place gives other rounding.
 _TOLERANCE_FOR_OTHER_VALUES = 1e-6
@@ -27,7 +28,7 @@ _TOLERANCE_FOR_ANOTHER_PLACE = 1e-3
 def find_leak(spec: ModelSpec, max_length: int) -> str | None:
     """What a record's states depend on besides the record itself, in words. None if there is nothing.
 
-    One layer of each kind runs on random states, with the record between two others and beside another row.
+    One layer of each kind runs on random states, with the record between two others and beside other rows.
     """
     length = min(max_length, _MAX_LENGTH)
     size = length // 4
@@ -42,7 +43,7 @@ def find_leak(spec: ModelSpec, max_length: int) -> str | None:
         with jax.default_matmul_precision("highest"):  # A TPU would round to bfloat16.
             return np.asarray(forward(states, segment_ids, columns % size))[0]
 
-    states, among_others = rng.standard_normal((2, 2, length, spec.width), np.float32)
+    states, among_others = rng.standard_normal((2, _ROWS, length, spec.width), np.float32)
     packed = first_row(states, records=3)[record]
 
     among_others[0, record] = states[0, record]

@@ -1,6 +1,7 @@
 """A model as a function of a flat dict of weights, which is what optimizers, checkpoints and exports work on."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -37,7 +38,7 @@ class Network:
         self.compute = compute or Compute()
         self._objective = objective or (objective_for(spec) if spec.task else None)
         is_plain = not (compute or objective or spec.block)
-        trace = _trace_with_cache if is_plain else _trace
+        trace: Callable[..., Any] = _trace_with_cache if is_plain else _trace
         self._graphdef, state = trace(spec, self.compute, self._objective)
         self._paths = _paths_by_name(state)
         self.shapes: dict[str, jax.ShapeDtypeStruct] = self._flatten(state)

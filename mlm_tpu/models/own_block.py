@@ -16,6 +16,9 @@ from mlm_tpu.models.dropout import Dropout
 from mlm_tpu.models.layers import FeedForward, LayerFactory
 from mlm_tpu.readers.model_code import ModelCode
 
+_INIT_REMEDY = "A block is made as Block(parts, **model.block_args), and keeps a list of modules in an nnx.List."
+_CALL_REMEDY = "A block is called as block(x, context). docs/own-code.md has their shapes, and the calls of the parts."
+
 
 class BlockContext:
     """What a block is called with, besides the hidden states."""
@@ -104,15 +107,15 @@ class OwnBlocks:
         if not (isinstance(block_class, type) and issubclass(block_class, nnx.Module)):
             raise self.code.error("is not a Flax NNX module.\nName a subclass of flax.nnx.Module.")
         make_block: Any = block_class
-        with self.code.explaining_errors():
-            block = make_block(BlockParts(factory, layer))
+        with self.code.explaining_errors(_INIT_REMEDY):
+            block = make_block(BlockParts(factory, layer), **self.code.arguments)
         self._require_only_weights(block)
         return block
 
     def call(
         self, block: Any, x: jax.Array, inputs: BlockInputs, dropout: Dropout, layer: int | jax.Array
     ) -> jax.Array:
-        with self.code.explaining_errors():
+        with self.code.explaining_errors(_CALL_REMEDY):
             output = block(x, BlockContext(inputs, dropout, layer))
         if getattr(output, "shape", None) != x.shape:
             found = getattr(output, "shape", type(output).__name__)

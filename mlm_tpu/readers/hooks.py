@@ -14,6 +14,8 @@ from typing import Any
 from mlm_tpu.errors import Interrupted, UserError, first_line
 from mlm_tpu.readers.local_imports import imports_of_script, local_imports, module_file
 
+REFERENCE_FORMS = 'Give "file.py:NAME", for a file beside the config, or "module:NAME".'
+_MODULE_PREFIX = "mlm_tpu_hook_"  # so that a hook's file never takes the place of a module
 _INSTALLED_FOLDERS = ("site-packages", "dist-packages")
 # The hash of each module that a hook has brought into this process, by its name
 _loaded_digests: dict[str, str] = {}
@@ -37,9 +39,9 @@ class Hook:
             module, imports = _load_module(module_reference)
             self.function = getattr(module, function_name)
         except Exception as error:  # The user's code may raise anything.
+            cause = first_line(error).replace(_MODULE_PREFIX, "")
             raise UserError(
-                f"{key}: {reference} does not load ({type(error).__name__}: {first_line(error)}).\n"
-                'Give "file.py:function", for a file beside the config, or "module:function".'
+                f"{key}: {reference} does not load ({type(error).__name__}: {cause}).\n{REFERENCE_FORMS}"
             ) from None
         self.own_fingerprint = _fingerprint(function_name, self.function, module)
         self.imports_fingerprint = _hash(imports) if imports else None
@@ -153,7 +155,7 @@ def _remove_bytecode(files: Iterable[Path]) -> None:
 
 def _run_file(path: Path) -> ModuleType:
     """Run a file as a new module. No import cache is involved, so an edit takes effect even in a notebook."""
-    module = ModuleType(f"mlm_tpu_hook_{path.stem}")
+    module = ModuleType(_MODULE_PREFIX + path.stem)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     folder = str(path.parent)
@@ -170,8 +172,8 @@ def _fingerprint(function_name: str, function: Any, module: ModuleType) -> str:
     """A hash of the function's name, the module that the config names, and the module that defines the function."""
     defining_module = inspect.getmodule(function) or module
     # A notebook's module has no source, but its functions do.
-    defining_source = source_code(defining_module) or source_code(function)
-    parts = [function_name, source_code(module), defining_source]
+    defining_source = _source_code(defining_module) or _source_code(function)
+    parts = [function_name, _source_code(module), defining_source]
     distinct_parts = list(dict.fromkeys(parts))
     return _hash(distinct_parts)
 
@@ -180,7 +182,7 @@ def _hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
-def source_code(module_or_function: Any) -> str:
+def _source_code(module_or_function: Any) -> str:
     """The source code, or else a function's bytecode. It is empty for what is built in."""
     file = getattr(module_or_function, "__file__", None)
     if file and file.endswith(".py"):

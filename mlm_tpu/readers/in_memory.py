@@ -7,9 +7,12 @@ other. Parquet would be quicker, but its bytes change with pyarrow's version, an
 import hashlib
 import json
 import math
+import re
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +33,17 @@ def as_source(records: Any, split: str, cache: Cache) -> dict[str, Any]:
     is_table = _is_instance(records, "pandas", "DataFrame") or _is_instance(records, "datasets", "Dataset")
     has_columns = is_table or any(isinstance(record, Mapping) for record in records)
     return source if has_columns else source | {"column": "text"}
+
+
+@contextmanager
+def naming_rows(cache: Cache) -> Iterator[None]:
+    """The readers' errors name the file and its line, of which the caller knows nothing."""
+    place = re.compile(re.escape(str(cache.root / "records")) + r"/\w+/(\w+)\.jsonl(, line)?")
+    try:
+        yield
+    except UserError as error:
+        error.args = (place.sub(lambda match: f"data[{match[1]!r}]" + (", row" if match[2] else ""), str(error)),)
+        raise
 
 
 def _write(records: Any, split: str, cache: Cache) -> Path:
@@ -97,10 +111,10 @@ def _as_row(record: Any, number: int, name: str) -> Mapping[Any, Any]:
     """A record that is no dict is a text, or its token ids."""
     if isinstance(record, Mapping):
         return record
-    text = _as_json(record) if isinstance(record, str | bytes | list | np.ndarray) or _is_missing(record) else record
-    is_token_ids = isinstance(text, list) and all(isinstance(item, int) for item in text)
-    if text is None or isinstance(text, str) or is_token_ids:
-        return {"text": text}
+    is_text = isinstance(record, str | bytes) or _is_missing(record)
+    is_token_ids = isinstance(record, list | np.ndarray) and all(isinstance(item, Integral) for item in record)
+    if is_text or is_token_ids:
+        return {"text": record}
     raise UserError(
         f"Row {number:,} of {name} is a {type(record).__name__}.\n"
         "Pass a string, a list of token ids, or a dict such as {'text': ..., 'label': ...}."
@@ -114,7 +128,7 @@ def _as_json(value: Any) -> Any:
         value = value.tolist()
     if _is_missing(value):
         return None
-    if isinstance(value, int | float):
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, Mapping):
         return {str(key): _as_json(item) for key, item in value.items()}
@@ -125,4 +139,4 @@ def _as_json(value: Any) -> Any:
 
 def _is_missing(value: Any) -> bool:
     is_pandas_null = type(value).__name__ in ("NAType", "NaTType")
-    return value is None or is_pandas_null or (isinstance(value, float) and not math.isfinite(value))
+    return value is None or is_pandas_null or (isinstance(value, float) and math.isnan(value))

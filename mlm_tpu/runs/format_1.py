@@ -112,7 +112,8 @@ def _spec_to_json(spec: ModelSpec) -> dict[str, Any]:
     if spec.embedding_size:
         stored["embedding_size"] = spec.embedding_size
     if spec.block:
-        stored["block"] = {"reference": spec.block.reference, "fingerprint": spec.block.fingerprint}
+        block = spec.block
+        stored["block"] = {"reference": block.reference, "fingerprint": block.fingerprint, "arguments": block.arguments}
     if spec.generator:
         stored["generator"] = {name: getattr(spec.generator, field) for name, field in _GENERATOR_FIELDS.items()}
     if isinstance(spec.head, HeadSpec):
@@ -121,7 +122,9 @@ def _spec_to_json(spec: ModelSpec) -> dict[str, Any]:
 
 
 def _block_from_json(stored: dict[str, Any] | None) -> ModelCode | None:
-    return ModelCode("model.block", stored["reference"], stored["fingerprint"]) if stored else None
+    if stored is None:
+        return None
+    return ModelCode("model.block", stored["reference"], stored["fingerprint"], stored.get("arguments", {}))
 
 
 def _generator_from_json(stored: dict[str, Any] | None) -> GeneratorSpec | None:

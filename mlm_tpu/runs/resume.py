@@ -100,16 +100,19 @@ def _changed_keys(earlier: Config, config: Config, *rules: OnResume) -> dict[str
 
 
 def _block_changes(earlier: Manifest, config: Config) -> list[str]:
-    """Blocks are compared by their code. One that came with `model.init_from` need not be named."""
+    """Blocks are compared by their code and their arguments. That of `model.init_from` need not be named."""
     block = earlier.spec.block
     if not config.model.block:
         return [f"model.block was {block.name}, and is now null"] if block and earlier.config.model.block else []
-    wanted = ModelCode.from_config("model.block", config.model.block)
+    wanted = ModelCode.from_config("model.block", config.model.block, config.model.block_args)
     if block is None or block.name != wanted.name:
         return [f"model.block was {block.name if block else 'null'}, and is now {wanted.name}"]
+    if block.arguments != wanted.arguments:
+        return [f"model.block_args was {json.dumps(block.arguments)}, and is now {json.dumps(wanted.arguments)}"]
     if block != wanted:
         has_copy = block.may_run and block.reference != wanted.reference
-        return ["model.block has other code than it had" + (f", which is in {block.reference}" if has_copy else "")]
+        remedy = f" (for the run's copy, set model.block={block.reference})" if has_copy else ""
+        return [f"model.block has other code than it had{remedy}"]
     return []
 
 

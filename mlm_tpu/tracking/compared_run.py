@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from mlm_tpu.tracking.curves import Timeline
+from mlm_tpu.tracking.curves import StepConverter
 from mlm_tpu.tracking.jsonl import MetricsLine
 
 # What a score depends on besides the model, such as "tokenizers", each with a fingerprint. None where that is unknown.
 Conditions = dict[str, str | None]
-Status = Literal["finished", "still training", "unknown"]
+Status = Literal["finished", "unfinished", "unknown"]
 
 
 class ScoreKey(NamedTuple):
@@ -30,7 +30,7 @@ class ComparedRun:
     status: Status
     parameters: int | None
     lines: list[MetricsLine]
-    timeline: Timeline
+    step_converter: StepConverter
     branch_step: int | None
     scored_step: int | None  # the exported step, or else the latest that has scores
     scores: dict[ScoreKey, float]  # of that step

@@ -44,7 +44,7 @@ def _metrics(runs: list[ComparedRun]) -> list[ScoreKey]:
 def _unit(runs: list[ComparedRun], axis: XAxis) -> _Unit:
     if axis != "time":
         return _Unit(axis)
-    seconds = [x for run in runs for x in run.timeline.at(axis, [line["step"] for line in run.lines])]
+    seconds = [x for run in runs for x in run.step_converter.at(axis, [line["step"] for line in run.lines])]
     longest = max(seconds, default=0)
     for name, size in (("hours", 3600), ("minutes", 60)):
         if longest >= 3 * size:
@@ -58,7 +58,7 @@ def _chart(runs: list[ComparedRun], key: ScoreKey, axis: XAxis, unit: _Unit) -> 
     for index, run in enumerate(runs):
         points = averaged(_points(run, key, axis, unit), MAX_POINTS)
         if points:
-            ends = [x / unit.size for x in run.timeline.at(axis, phase_ends(run.lines))]
+            ends = [x / unit.size for x in run.step_converter.at(axis, phase_ends(run.lines))]
             curves.append(Curve(run.name, points, line_style(index), phase_ends=ends, css_class=f"run-{index}"))
             drawn_runs.append(run)
 
@@ -81,5 +81,5 @@ def _chart(runs: list[ComparedRun], key: ScoreKey, axis: XAxis, unit: _Unit) -> 
 
 def _points(run: ComparedRun, key: ScoreKey, axis: XAxis, unit: _Unit) -> list[Point]:
     by_step = points_of(run.lines, key.split, key.name)
-    positions = run.timeline.at(axis, [step for step, _ in by_step])
+    positions = run.step_converter.at(axis, [step for step, _ in by_step])
     return [(x / unit.size, value) for x, (_, value) in zip(positions, by_step, strict=False)]

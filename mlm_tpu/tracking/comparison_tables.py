@@ -17,7 +17,7 @@ _MISSING = "\N{EN DASH}"
 _MAX_UNWRAPPED_CHARACTERS = 15
 _STATUS_NOTES = {
     "finished": "A finished run has the scores of the step that it exported.",
-    "still training": "A run that is still training, or was stopped, has its latest scores.",
+    "unfinished": "A run that is still training, or was stopped, has its latest scores.",
     "unknown": "A run whose status is unknown has a damaged summary.json, and its latest scores are shown.",
 }
 
@@ -88,7 +88,7 @@ def _best_columns(name: str, values: list[float | None]) -> list[int]:
 
 
 def _at_scored_step(run: ComparedRun, axis: XAxis) -> float | None:
-    positions = [] if run.scored_step is None else run.timeline.at(axis, [run.scored_step])
+    positions = [] if run.scored_step is None else run.step_converter.at(axis, [run.scored_step])
     return positions[0] if positions else None
 
 
@@ -148,9 +148,10 @@ def _render_table(runs: list[ComparedRun], rows: list[str], shown: list[Compared
 
 def _render_warning(reasons: list[Reason]) -> str:
     """Rows differ in the runs that have a score, so each cause is told once, as in the row that has the most."""
-    by_size = sorted(reasons, key=lambda reason: sum(map(len, reason.groups)))
     items = ""
-    for cause, groups in dict(by_size).items():
+    for cause in dict.fromkeys(reason.cause for reason in reasons):
+        candidates = [reason.groups for reason in reasons if reason.cause == cause]
+        groups = max(candidates, key=lambda groups: sum(map(len, groups)))
         names = " versus ".join(f"({', '.join(group)})" for group in groups)
         items += f"<li>{escape(cause)}: {escape(names)}</li>"
     return f'<div class="warning">\N{DAGGER} Not comparable, so no best is marked. The runs have:<ul>{items}</ul></div>'

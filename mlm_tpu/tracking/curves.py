@@ -36,7 +36,7 @@ def averaged(points: list[Point], most: int) -> list[Point]:
     return [(x, y) for x, y in means]
 
 
-class Timeline:
+class StepConverter:
     """A run's tokens and training time in seconds by step, from its train lines.
 
     A line's `tokens_per_second` is that of the steps since the line before, so their tokens tell how long they took.

@@ -218,6 +218,12 @@ class Checkpoints:
     def _restore(self, step: int, like: Items, metadata: dict[str, Any], *, all_hosts: bool) -> Items:
         """Onto the devices if all hosts take part, and else into this host's memory."""
         path = self._path(step)
+        differing = sorted(like["weights"].keys() ^ metadata["checksums"]["weights"].keys())
+        if differing and "digest" in metadata:  # The digest vouches for the names, so this is no damage.
+            raise UserError(
+                f"The checkpoint {path} and the model differ in their weights, such as {differing[0]}.\n"
+                "If the model has a model.block, make it build the weights that it was trained with."
+            )
         handler = ocp.StandardCheckpointHandler()  # Unlike a checkpointer, it does not wait for other hosts.
         folders = {item: LiteralPath.of(path / item) for item in like}
 

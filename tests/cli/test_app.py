@@ -121,6 +121,7 @@ def test_the_version_is_the_projects(command):
         ("mlm-tpu sch", ["schema"]),
         ("mlm-tpu train dem", ["demo", "demo-t5", "demo-mine.yaml"]),
         ("mlm-tpu plan demo train.save_ev", ["train.save_every=", "train.save_every_minutes="]),
+        ("mlm-tpu plan demo data.train = da", []),
     ],
 )
 def test_the_shell_completes_commands_configs_and_keys(command, monkeypatch, tmp_path, typed, offered):

@@ -37,10 +37,10 @@ class PreNorm(nnx.Module):
 class WithAdapter(PostNorm):
     """It has a scalar, a matrix and a stack of matrices that Transformers has no name for. At first it adds nothing."""
 
-    def __init__(self, parts):
+    def __init__(self, parts, experts=2):
         super().__init__(parts)
         self.adapter = parts.linear(parts.width, 8)
-        self.experts = nnx.Param(0.1 * parts.rngs.params.normal((2, 8, parts.width)))
+        self.experts = nnx.Param(0.1 * parts.rngs.params.normal((experts, 8, parts.width)))
         self.alpha = nnx.Param(jnp.zeros(()))
 
     def __call__(self, x, context):
@@ -112,6 +112,11 @@ class KeepsStatistics(PostNorm):
 class HalfPrecision(PostNorm):
     def __init__(self, parts):
         self.scale = nnx.Param(jnp.ones(parts.width, jnp.bfloat16))
+
+
+class PlainList(PostNorm):
+    def __init__(self, parts):
+        self.experts = [parts.feed_forward(), parts.feed_forward()]
 
 
 class Empty(nnx.Module):

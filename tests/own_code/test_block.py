@@ -81,10 +81,11 @@ def test_every_kind_of_leak_is_found_although_its_branch_starts_at_zero(name, ca
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("Raises", r"raised TypeError at line \d+: .*'context'"),
-        ("ReturnsPair", r"returned tuple for an input of shape \(2, 32, 16\)"),
+        ("Raises", r"raised TypeError in __call__, line \d+: .*'context'"),
+        ("ReturnsPair", r"returned tuple for an input of shape \(5, 32, 16\)"),
         ("KeepsStatistics", "holds norm.mean, which is no nnx.Param"),
         ("HalfPrecision", "a weight scale of type bfloat16"),
+        ("PlainList", "keeps a list of modules in an nnx.List"),
         ("Empty", "has no weights"),
         ("position", "is not a Flax NNX module"),
         ("Missing", "does not load"),

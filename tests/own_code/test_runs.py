@@ -15,6 +15,7 @@ from mlm_tpu.commands.stages.model_source import open_model
 from mlm_tpu.models.network import Network
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.tpu.job_files import config_files
+from mlm_tpu.training.checkpoints import Checkpoints
 from tests.own_code.conftest import BLOCKS, block
 from tests.pod import patches
 from tests.pod.processes import Pod, run
@@ -67,7 +68,7 @@ def test_only_the_same_code_evaluates_resumes_or_branches(command, own_run, corp
         arguments = tiny_arguments(corpus, own_run, *more)
         assert "model.block was Block, and is now null" in command(name, *arguments, status=2).err
         refusal = command(name, *arguments, f"model.block={edited}:Block", status=2).err
-        assert f"model.block has other code than it had, which is in {stored}" in refusal
+        assert f"model.block has other code than it had (for the run's copy, set model.block={stored})" in refusal
 
 
 def test_the_export_has_the_weights_and_transformers_refuses_it(command, own_run, finished, tmp_path):
@@ -105,9 +106,28 @@ def test_fine_tuning_takes_the_block_from_a_run_or_else_from_the_config(own_run,
 def test_a_block_starts_from_the_weights_that_it_shares_with_a_model(command, corpus, finished, tmp_path):
     arguments = tiny_arguments(corpus, tmp_path, *SHORT, f"model.init_from={finished()}/hf", "optimizer.lr=0")
     assert "shares no weight" in command("plan", *arguments, block("MaskedMean"), status=2).err
-    printed = command("train", *arguments, block("WithAdapter")).out
+    printed = command("train", *arguments, block("WithAdapter"), "model.block_args={experts: 3}").out
     assert "has none that fits: layers.adapter, layers.alpha, layers.experts." in printed
     assert losses(tmp_path, "validation") == pytest.approx(losses(finished(), "validation")[-1:], abs=1e-5)
+    command("export", tmp_path, tmp_path / "again")  # The run alone knows the arguments.
+    assert load_file(tmp_path / "again" / "model.safetensors")["block.0.experts"].shape == (3, 8, 32)
+    refusal = command("train", *arguments, block("WithAdapter"), status=2).err
+    assert 'model.block_args was {"experts": 3}, and is now {}' in refusal
+
+
+def test_a_checkpoint_of_other_weights_is_not_called_damaged(own_run):
+    shapes = Network(RunFolder(str(own_run)).read_manifest().spec).shapes
+    with pytest.raises(UserError, match=r"differ in their weights, such as gate\."):
+        Checkpoints(own_run / "checkpoints").weights_on_host(12, shapes | {"gate": shapes["output_bias"]})
+
+
+def test_a_comparison_shows_that_one_file_had_other_code(command, own_run, tmp_path):
+    edited = shutil.copytree(own_run, tmp_path / "edited")
+    stored = json.loads((edited / "run.json").read_text())
+    stored["model"]["block"]["fingerprint"] = "0" * 32
+    (edited / "run.json").write_text(json.dumps(stored))
+    command("report", own_run, edited, "-o", tmp_path / "page.html")
+    assert "Block (00000000)" in (tmp_path / "page.html").read_text()
 
 
 def test_a_leak_is_refused_before_training_unless_rows_are_not_packed(command, corpus, tmp_path):
@@ -130,7 +150,8 @@ def test_launch_sends_the_code_of_both():
 
 def test_the_extra_loss_is_the_mean_over_the_steps_real_tokens(corpus, finished, tmp_path):
     """It depends on no weight, so the task's loss stays that of a run without it."""
-    config = tiny(corpus, tmp_path, *SHORT, f"objective.extra_loss={BLOCKS}:position", "batch.accumulate=2")
+    extra_loss = f"objective.extra_loss={BLOCKS}:position", "objective.extra_loss_weight=0.5"
+    config = tiny(corpus, tmp_path, *SHORT, *extra_loss, "batch.accumulate=2")
     mlm_tpu.train(config)
     expected = [
         (batch["positions"] + 1)[batch["segment_ids"] > 0].mean() for batch in islice(mlm_tpu.batches(config), 3)
@@ -138,7 +159,7 @@ def test_the_extra_loss_is_the_mean_over_the_steps_real_tokens(corpus, finished,
     lines = metrics(tmp_path)
     assert [line["extra_loss"] for line in lines] == pytest.approx(expected)
     assert [line["task_loss"] for line in lines] == pytest.approx(losses(finished(*SHORT)), abs=1e-4)
-    assert losses(tmp_path) == pytest.approx([line["task_loss"] + line["extra_loss"] for line in lines])
+    assert losses(tmp_path) == pytest.approx([line["task_loss"] + line["extra_loss"] / 2 for line in lines])
     assert losses(tmp_path, "validation") == pytest.approx(losses(finished(*SHORT), "validation"), abs=1e-4)
     with pytest.raises(UserError, match=r"objective\.extra_loss has other code"):
         mlm_tpu.train(config, {"objective.extra_loss": f"{BLOCKS}:first_channel"})

@@ -57,6 +57,7 @@ def test_the_runs_of_a_sweep_leave_nothing_behind_even_if_a_callback_raises(corp
     after_one = held()
     with pytest.raises(LookupError, match="pruned"):
         mlm_tpu.train(tiny(corpus, tmp_path / "second", ONE_BUCKET), callbacks=[prune])
+    assert (tmp_path / "second" / "checkpoints" / "5").exists()
     mlm_tpu.train(tiny(corpus, tmp_path / "second", ONE_BUCKET))  # So its lock was released.
     now = held()
     assert now.pop("handlers") == handlers

@@ -52,6 +52,20 @@ def test_a_class_or_a_function_is_stored_by_its_name():
     assert config.objective.extra_loss == config.model.block.replace("PreNorm", "position")
 
 
+def test_a_class_that_the_program_has_changed_is_refused(monkeypatch):
+    monkeypatch.setattr(blocks.PostNorm, "experts", 4, raising=False)
+    with pytest.raises(UserError, match=r"differs from what its file defines.*\n.*model\.block_args"):
+        load_config("demo", {"model.block": blocks.WithAdapter})
+
+
+def test_a_blocks_arguments_keep_their_types():
+    arguments = {"block": "a.py:f", "n": 4, "eps": 1e-6, "on": True, "off": None, "sizes": [1, 2.0], "kind": "nan"}
+    typed = "model.block_args={block: a.py:f, n: 4, eps: 1e-6, on: True, off: null, sizes: [1, 2.0], kind: nan}"
+    for overrides in ({"model.block_args": arguments}, [typed]):
+        config = load_config({"model.block": "my.py:Block"}, overrides)
+        assert repr(config.model.block_args) == repr(load_config(config).model.block_args) == repr(arguments)
+
+
 def nested_in_itself():
     values = {}
     values["train"] = values
@@ -65,6 +79,9 @@ def nested_in_itself():
         ({"train.steps": 1.5}, "train.steps cannot be '1.5'"),
         ({"train.steps": 1, "train": {"steps": 2}}, "already set"),
         ({"train.steps": 1, "train.epochs": 2}, "both set"),
+        ({"optimizer.learning_rate": 1}, "The nearest known one is optimizer.lr"),
+        ({"model.block_args": {"experts": 1}}, "no effect, because model.block"),
+        ({"model.block_args.experts": 1}, "Write it as a mapping"),
         ({"extends": "demo"}, "unknown key extends"),
         ({"data.train": pd.DataFrame({"text": ["a"]})}, "cannot be a DataFrame.\nGive train.. records"),
         ({"data.train": ["a"] * 200_000}, "200,000 items"),

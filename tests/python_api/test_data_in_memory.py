@@ -92,3 +92,17 @@ def test_the_cache_lists_and_removes_the_records(command, tmp_path):
 def test_data_that_cannot_be_read_is_refused(data, message):
     with pytest.raises(UserError, match=message):
         config_from_arguments(TINY, (), data)
+
+
+def test_a_bad_row_is_named_by_its_place_in_the_data(finished, tmp_path):
+    rows = [{"text": "an otter", "label": "animal"}, {"text": "a kettle", "label": None}]
+    overrides = {"model.init_from": finished() / "hf", "data.label": "label", "output_dir": tmp_path}
+    with pytest.raises(UserError, match=r"^data\['train'\], row 2: the label is empty"):
+        mlm_tpu.train("finetune", overrides, data={"train": rows})
+
+
+def test_a_loaded_model_takes_no_table_for_its_texts(finished):
+    model = mlm_tpu.load_model(finished())
+    for method in (model.embed, model.score):
+        with pytest.raises(UserError, match="Pass one column"):
+            method(pd.DataFrame({"text": TEXTS}))

@@ -98,7 +98,7 @@ def test_the_scores_are_the_exported_steps_or_the_latest_and_the_best_is_marked(
 
     scores = table(compare("ended", "training", "extended"), "Final scores")
 
-    assert scores["status"] == ["finished", "still training", "still training"]
+    assert scores["status"] == ["finished", "unfinished", "unfinished"]
     assert scores["scored step"] == ["2", "6", "8"]
     assert scores["validation loss"] == ["1.0000*", "2.0000", "3.0000"]
     assert scores["validation accuracy"] == ["25.00%", "50.00%*", NONE]
@@ -199,7 +199,7 @@ def test_damaged_files_cost_only_what_they_held(compare):
     page = compare("metrics", "summary", "overview", "run", "tokenizer", "just begun", with_charts=True)
 
     scores = table(page, "Final scores")
-    assert scores["status"][:3] == ["finished", "unknown", "still training"]
+    assert scores["status"][:3] == ["finished", "unknown", "unfinished"]
     assert scores["validation loss" + NOT_COMPARABLE] == ["0.5000", *["1.0000"] * 4, NONE]
     assert "unknown settings: (run)" in page
     assert "unknown tokenizers: (tokenizer)" in page

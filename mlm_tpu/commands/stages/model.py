@@ -45,7 +45,8 @@ def new_model_spec(
 
 
 def configured_block(config: Config) -> ModelCode | None:
-    return ModelCode.from_config("model.block", config.model.block) if config.model.block else None
+    settings = config.model
+    return ModelCode.from_config("model.block", settings.block, settings.block_args) if settings.block else None
 
 
 def with_block(spec: ModelSpec, config: Config) -> ModelSpec:

@@ -40,19 +40,23 @@ class RunCheckpoint(NamedTuple):
 
 
 def open_model(source: str, key: str = "model.init_from", block: ModelCode | None = None) -> Pretrained:
-    """`key` is what errors call the source. The config's `block` serves a run in a bucket, whose own may not run."""
+    """`key` is what errors call the source, and `block` is the one that the user's config names."""
     checkpoint = find_checkpoint(source, key)
     run, _ = find_run(source, key)
     manifest = run.read_manifest() if run else None
-    stored_block = manifest.spec.block if manifest else None
-    if block != stored_block:
-        block = stored_block
+    block = _block_of_run(manifest, block)
 
     if checkpoint:
         pretrained = _open_checkpoint(checkpoint._replace(manifest=checkpoint.manifest.with_block(block)), source, key)
     else:
         pretrained = _open_folder(str(run.hf) if run else source, source, key)
     return replace(pretrained, spec=replace(pretrained.spec, block=block)) if block else pretrained
+
+
+def _block_of_run(manifest: Manifest | None, configured: ModelCode | None) -> ModelCode | None:
+    """If the config names the same code, its block stands in for the run's. That of a run in a bucket may not run."""
+    stored = manifest.spec.block if manifest else None
+    return configured if configured == stored else stored
 
 
 def find_checkpoint(source: str, key: str) -> RunCheckpoint | None:

@@ -7,6 +7,7 @@ from mlm_tpu.commands.stages.run_plan import RunPlan
 from mlm_tpu.config.keys import stored_values
 from mlm_tpu.config.schema import nest
 from mlm_tpu.distributed import cluster
+from mlm_tpu.errors import UserError
 from mlm_tpu.tracking.callbacks import Callback, CallbackTracker
 from mlm_tpu.tracking.jsonl import JsonlTracker
 from mlm_tpu.tracking.printing import PrintingTracker
@@ -32,6 +33,12 @@ class RunTrackers(CompositeTracker):
     def wants_to_stop(self) -> bool:
         """Whether a callback has asked to. All hosts must call it together."""
         return self._has_callbacks and cluster.on_leader(lambda: self._callbacks.wants_to_stop)
+
+    def raise_if_callback_failed(self) -> None:
+        """Its own exception on the first host, and a `UserError` on the others. All must call it together."""
+        error = self._callbacks.error
+        if self._has_callbacks and cluster.on_leader(lambda: error is not None):
+            raise error or UserError("A callback failed, and the step is saved.\nSee the first host's log.")
 
 
 def _optional_trackers(plan: RunPlan, resumed_step: int) -> list[Tracker]:

@@ -32,6 +32,7 @@ def load_initial_weights(inputs: RunInputs, spec: ModelSpec) -> Weights:
     if new_names:
         layers = sorted(set(map(_module_name, new_names)))
         console.say(f"Newly initialised, since model.init_from has none that fits: {', '.join(layers)}.")
+    _warn_of_replaced_layers(network, pretrained.spec)
     if settings.resize_vocab:
         old_tokenizer = open_model_tokenizer(settings.init_from)
         weights = resize_vocab(weights, pretrained.spec, spec, old_tokenizer, inputs.tokenizer)
@@ -45,6 +46,18 @@ def check_initial_weights(inputs: RunInputs, spec: ModelSpec) -> None:
         return
     network = Network(replace(pretrained.spec, head=spec.head, block=spec.block))
     require_importable(network, pretrained.read_tensor, leave_out=_new_weights(network, pretrained, inputs.config))
+
+
+def _warn_of_replaced_layers(network: Network, loaded: ModelSpec) -> None:
+    if network.spec.block == loaded.block:
+        return
+    if loaded.block:
+        console.warn(f"model.init_from was trained with {loaded.block.name}, whose code or arguments were not these.")
+        return
+    unused = Network(replace(network.spec, block=None)).shapes.keys() - network.shapes.keys()
+    if unused:
+        modules = ", ".join(sorted(set(map(_module_name, unused))))
+        console.warn(f"These weights of model.init_from are dropped, since model.block has no such names: {modules}.")
 
 
 def _module_name(weight_name: str) -> str:

@@ -13,7 +13,7 @@ from mlm_tpu.models.layers import LayerFactory
 from mlm_tpu.models.objective import Batch, LossTerm, Metric, Model, Objective, Scores, Sums, count_tokens, is_token
 from mlm_tpu.readers.model_code import ModelCode
 
-_TERM = LossTerm("extra_loss", count_tokens)
+_TERM_NAME = "extra_loss"
 
 
 class _RecordingBackbone:
@@ -36,10 +36,11 @@ class WithExtraLoss:
 
     objective: Objective
     code: ModelCode
+    weight: float
 
     @property
     def loss_terms(self) -> tuple[LossTerm, ...]:
-        return (*self.objective.loss_terms, _TERM)
+        return (*self.objective.loss_terms, LossTerm(_TERM_NAME, count_tokens, self.weight))
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
@@ -51,7 +52,7 @@ class WithExtraLoss:
     def loss_sums(self, model: Model, batch: Batch, dropout: Dropout, row_shards: int) -> Sums:
         backbone = _RecordingBackbone(model.backbone)
         sums = self.objective.loss_sums(Model(backbone, model.head), batch, dropout, row_shards)
-        return sums | {_TERM.name: self.extra_sum(backbone.hidden, batch)}
+        return sums | {_TERM_NAME: self.extra_sum(backbone.hidden, batch)}
 
     def evaluate(self, model: Model, batch: Batch, row_shards: int) -> tuple[Sums, jax.Array]:
         return self.objective.evaluate(model, batch, row_shards)
@@ -62,7 +63,7 @@ class WithExtraLoss:
     def extra_sum(self, hidden: jax.Array, batch: Batch) -> jax.Array:
         """The sum of the user's values over the real tokens, from the encoder's last states [rows, length, width]."""
         loss = self.code.load()
-        with self.code.explaining_errors():
+        with self.code.explaining_errors(f"It is called as loss(hidden, batch), and the batch has {', '.join(batch)}."):
             values = loss(hidden.astype(jnp.float32), dict(batch))
         if getattr(values, "shape", None) != hidden.shape[:2]:
             found = getattr(values, "shape", type(values).__name__)

@@ -25,7 +25,8 @@ def objective_for(spec: ModelSpec, settings: ObjectiveConfig | None = None) -> O
     settings = settings or ObjectiveConfig()
     objective = _task_objective(spec, settings)
     if settings.extra_loss:
-        return WithExtraLoss(objective, ModelCode.from_config("objective.extra_loss", settings.extra_loss))
+        code = ModelCode.from_config("objective.extra_loss", settings.extra_loss)
+        return WithExtraLoss(objective, code, settings.extra_loss_weight)
     return objective
 
 
