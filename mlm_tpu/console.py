@@ -3,6 +3,7 @@
 import html
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -31,6 +32,9 @@ _stdout = _plain_console(stderr=False)
 _stderr = _plain_console(stderr=True)
 _default_console = _stdout if _IN_NOTEBOOK else _stderr  # A notebook shows standard error in red.
 _console = _default_console
+
+if _IN_NOTEBOOK:  # tqdm warns of this when Transformers imports it. Our bars need no widgets.
+    warnings.filterwarnings("ignore", "IProgress not found")
 
 
 @contextmanager

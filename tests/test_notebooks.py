@@ -35,6 +35,7 @@ def test_a_notebook_runs_without_pytorch_and_shows_progress_bars(file, tmp_path)
     process = client.process_message
     client.process_message = lambda message, *rest: shown.append(str(message["content"])) or process(message, *rest)
     client.execute()
+    assert not any("IProgress" in message for message in shown)
     if file.stem == "buckets_and_packing":
         assert sum("image/png" in message for message in shown) == 3
     else:

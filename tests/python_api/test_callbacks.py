@@ -2,13 +2,16 @@ import gc
 import json
 import signal
 import threading
+from functools import partial
 
 import jax
 import psutil
 import pytest
 
 import mlm_tpu
-from tests.support import ONE_BUCKET, losses, metrics, tiny, write_lines
+from mlm_tpu.commands import train
+from tests.pod.processes import run
+from tests.support import ONE_BUCKET, losses, metrics, sentences, tiny, tiny_arguments, write_lines
 
 
 def test_a_callback_sees_every_line_and_ends_the_run_which_then_resumes(corpus, finished, tmp_path):
@@ -31,10 +34,12 @@ def test_a_score_ends_the_run_at_its_step_with_the_later_phases(corpus, tmp_path
         "phases": [{"name": "first"}, {"name": "second", "train": {"steps": 2}}],
         "evaluations": [{"name": "sts", "kind": "similarity", "path": pairs, "column": "a", "pair": "b", "label": "y"}],
     }
-    run = tmp_path / "run"
-    summary = mlm_tpu.train(tiny(corpus, run, ONE_BUCKET), overrides, callbacks=[lambda line: line["split"] == split])
-    assert summary["steps"] == metrics(run)[-1]["step"] == 4
-    assert [path.name for path in (run / "checkpoints").iterdir()] == ["4"]
+    folder = tmp_path / "run"
+    summary = mlm_tpu.train(
+        tiny(corpus, folder, ONE_BUCKET), overrides, callbacks=[lambda line: line["split"] == split]
+    )
+    assert summary["steps"] == metrics(folder)[-1]["step"] == 4
+    assert [path.name for path in (folder / "checkpoints").iterdir()] == ["4"]
 
 
 @pytest.mark.slow
@@ -62,6 +67,23 @@ def test_the_runs_of_a_sweep_leave_nothing_behind_even_if_a_callback_raises(corp
     now = held()
     assert now.pop("handlers") == handlers
     assert {name: count for name, count in now.items() if count > after_one[name]} == {}
+
+
+def pass_data_and_a_callback():
+    def stop(line):
+        print("Called back at", line["step"])
+        return line["step"] == 3
+
+    train.train = partial(train.train, data={"train": sentences(400)}, callbacks=[stop])
+
+
+@pytest.mark.slow
+def test_two_hosts_take_data_in_memory_and_the_first_ones_callback_stops_both(finished, tmp_path):
+    arguments = tiny_arguments("unread.txt", tmp_path, ONE_BUCKET)
+    outputs = run(arguments, hosts=2, patches=[pass_data_and_a_callback])
+    assert ["Called back" in output for output in outputs] == [True, False]
+    assert all("A callback has stopped the run at step 3." in output for output in outputs)
+    assert losses(tmp_path) == pytest.approx(losses(finished(ONE_BUCKET))[:3], abs=1e-4)
 
 
 def test_one_function_is_not_taken_for_a_list_of_callbacks(corpus, tmp_path):

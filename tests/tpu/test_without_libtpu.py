@@ -10,6 +10,7 @@ from mlm_tpu.distributed.mesh import Placement
 from mlm_tpu.models.heads.objectives import objective_for
 from mlm_tpu.tpu import compiler
 from mlm_tpu.training import trainer
+from tests.own_code.conftest import block
 from tests.support import ONE_BUCKET, plan_for, tiny, tiny_arguments
 
 GIB = 2**30
@@ -21,10 +22,14 @@ class TpuPlacement(Placement):
         self.platform = "tpu"
 
 
-@pytest.mark.parametrize(("arch", "kernels"), [("modernbert", {"fwd", "dkv"}), ("t5", set())])
-def test_the_step_is_lowered_for_a_tpu_in_bfloat16_with_its_kernels(arch, kernels, corpus, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("model", "kernels"),
+    [("model.arch=modernbert", {"fwd", "dkv"}), ("model.arch=t5", set()), (block("WithAdapter"), {"fwd", "dkv"})],
+    ids=["modernbert", "t5", "own block"],
+)
+def test_the_step_is_lowered_for_a_tpu_in_bfloat16_with_its_kernels(model, kernels, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "Placement", TpuPlacement)
-    run_plan = plan_for(tiny(corpus, tmp_path, f"model.arch={arch}", "batch.buckets=[256]", "batch.tokens=512"))
+    run_plan = plan_for(tiny(corpus, tmp_path, model, "batch.buckets=[256]", "batch.tokens=512"))
     objective = objective_for(run_plan.spec)
     on_tpu = trainer.build_trainer(run_plan.spec, objective, run_plan.config, jax.devices(), 16 * GIB)
     batch = {name: array[None] for name, array in run_plan.loader.batch(0).items()}
