@@ -48,7 +48,7 @@ def follow(tutorial, folder, variables):
             (folder / code.splitlines()[0].removeprefix("# ")).write_text(code)
 
     assert losses(folder / "runs" / "qk-norm") != losses(folder / "runs" / "base")
-    assert "model.block" in (folder / "comparison.html").read_text()
+    assert "Block (" in (folder / "comparison.html").read_text()
     with safe_open(folder / "classifier-bf16" / "model.safetensors", "numpy") as weights:
         assert weights.get_slice("classifier.weight").get_dtype() == "BF16"
     [prediction] = [json.loads(line) for line in printed.splitlines() if '"prediction"' in line]

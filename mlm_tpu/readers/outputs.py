@@ -9,8 +9,9 @@ from mlm_tpu.readers.patterns import BUCKET_PREFIX
 from mlm_tpu.storage import Location, locate
 
 _RUN_ENTRY = re.compile(
-    r"(checkpoints|hf|tokenizer|tensorboard|earlier|cache|launch)/.*"
-    r"|(metrics\.jsonl|(run|summary|overview|samples)\.json|report\.html|config\.yaml)(\.damaged.*)?"
+    r"(checkpoints|hf|tokenizer|tensorboard|block_code|earlier|cache|launch)/.*"
+    r"|(metrics\.jsonl|(run|summary|overview|samples|package_versions|wandb_run)\.json|report\.html|config\.yaml)"
+    r"(\.damaged.*)?"
 )
 # A folder with all the files of one of these is a run, or an exported model.
 _MARKERS = (("run.json", "config.yaml"), ("config.json", "model.safetensors"))

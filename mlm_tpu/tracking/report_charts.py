@@ -95,12 +95,13 @@ def _norm_charts(lines: list[MetricsLine]) -> Iterator[Chart]:
 
 
 def _part_styles(parts: set[str]) -> dict[str, LineStyle]:
-    """Numbered layers go from dark to light in their order. Other parts, such as `tokens`, are dashed."""
+    """Numbered layers go from dark to light in their order. Other parts, such as `tokens`, are dashed or dotted."""
     layers = sorted((part for part in parts if re.search(r"\d", part)), key=_natural_order)
     shades = matplotlib.colormaps["viridis"](np.linspace(0, 0.92, len(layers)))
     styles = {layer: LineStyle(to_hex(shade)) for layer, shade in zip(layers, shades, strict=True)}
     for index, part in enumerate(sorted(parts.difference(layers))):
-        styles[part] = LineStyle(_NAMED_PART_COLORS[index % len(_NAMED_PART_COLORS)], dashes=(4, 2))
+        repeat, color = divmod(index, len(_NAMED_PART_COLORS))
+        styles[part] = LineStyle(_NAMED_PART_COLORS[color], dashes=(1, 2) if repeat else (4, 2))
     return styles
 
 

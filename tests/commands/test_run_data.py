@@ -11,6 +11,8 @@ from mlm_tpu.cache import digest
 from mlm_tpu.commands.prepare import prepare
 from mlm_tpu.commands.stages.inputs import inputs_for_writing
 from mlm_tpu.commands.stages.run_plan import plan_run, write_manifest_and_tokenizer
+from mlm_tpu.readers.outputs import Outputs
+from mlm_tpu.runs.folder import RunFolder
 from tests.support import ONE_BUCKET, plan_for, sentences, tiny, tiny_arguments, write_lines
 
 
@@ -43,6 +45,13 @@ def test_a_run_inside_its_data_folder_resumes_and_restarts(tmp_path, run):
     assert resume(config).counts["read"] == 100
     mlm_tpu.train(config, restart=True)
     assert resume(config).counts["read"] == 100
+
+
+def test_nothing_that_a_run_may_write_is_taken_for_data(tmp_path):
+    outputs = Outputs(tmp_path)
+    for entry in RunFolder(str(tmp_path))._entries:
+        file = entry if entry.suffix else entry / "file"
+        assert outputs.holding(str(file), str(tmp_path)) == str(entry)
 
 
 def test_prepare_and_inspect_say_what_is_left_out(tmp_path, command):

@@ -32,7 +32,8 @@ def test_a_key_escapes_comparison_only_where_a_fingerprint_covers_it():
     reading = "format unit column join header delimiter encoding on_error transform max_records"
     labelled = "pair label label_separator split_column"
     data = {f"data.{key}" for key in ["train", "validation", *reading.split(), *labelled.split()]}
-    assert keys_with(OnResume.COMPARED_BY_CONTENT) == data | {"tokenizer.source", "objective.collate"}
+    code = {"objective.collate", "objective.extra_loss", "model.block", "model.block_args"}
+    assert keys_with(OnResume.COMPARED_BY_CONTENT) == data | code | {"tokenizer.source"}
 
 
 def test_a_file_that_changes_after_it_was_fingerprinted_stops_the_run(tmp_path):

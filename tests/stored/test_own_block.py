@@ -21,10 +21,10 @@ def test_it_embeds_and_resumes_with_its_own_copy_of_the_code(tmp_path, monkeypat
     expected = json.loads((STORED / "expected.json").read_text())
     texts = (STORED.parent / "recipe-variants" / "data" / "b.txt").read_text().splitlines()
     monkeypatch.chdir(tmp_path)
-    shutil.copy(STORED / "my.yaml", tmp_path)
+    shutil.copy(STORED / "config.yaml", tmp_path)
     with tarfile.open(STORED / "run.tar.xz") as archive:
         archive.extractall(filter="data")
 
     np.testing.assert_allclose(mlm_tpu.load_model("run").embed(texts[:1]), expected["embedding"], atol=1e-5)
-    mlm_tpu.train("my.yaml", {"train.steps": 4}, data={"train": texts})
+    mlm_tpu.train("config.yaml", {"train.steps": 4}, data={"train": texts})
     assert_same_metrics(logged_metrics(Path("run")), expected["metrics"])

@@ -1,7 +1,7 @@
 """What a release stored opens in every later one.
 
-Each folder here was written by `mlm-tpu train my.yaml` inside it. `next.json` has the losses that the same release gave
-for the steps after. Add a folder when a format changes, and never change one.
+Each folder with a my.yaml was written by `mlm-tpu train my.yaml` inside it. `next.json` has the losses that the same
+release gave for the steps after. Add a folder when a format changes, and never change one.
 """
 
 import json
