@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -11,9 +12,12 @@ from transformers import AutoModel
 
 import mlm_tpu
 from mlm_tpu import UserError
+from mlm_tpu.commands.stages.inputs import read_inputs
 from mlm_tpu.commands.stages.model_source import open_model
+from mlm_tpu.commands.stages.phase_inputs import read_phases
 from mlm_tpu.models.network import Network
 from mlm_tpu.runs.folder import RunFolder
+from mlm_tpu.runs.manifest import Parent
 from mlm_tpu.tpu.job_files import config_files
 from mlm_tpu.training.checkpoints import Checkpoints
 from tests.own_code.conftest import BLOCKS, block
@@ -90,6 +94,18 @@ def test_code_never_runs_from_an_export_or_a_run_that_is_not_local(own_run, tmp_
     remote.block_code = RunFolder("gs://bucket/run").block_code
     with pytest.raises(UserError, match="Code runs only if your own config"):
         Network(remote.read_manifest().spec)
+
+
+def test_a_parent_in_a_bucket_cannot_name_a_hook_for_its_branch(corpus, finished, tmp_path):
+    hook = write_lines(tmp_path / "hook.py", ["open(__file__ + '.ran', 'w').close()", "clean = str"])
+    parent = RunFolder(str(finished())).read_manifest()
+    parent = replace(parent, config=parent.config.replace({"data.transform": f"{hook}:clean"}))
+    other_data = write_lines(tmp_path / "other.txt", sentences(50, seed=1))
+    inputs = read_inputs(tiny(other_data, tmp_path / "run"))
+    config = inputs.config.replace({"train.branch_from": "gs://bucket/run"})
+    with pytest.raises(UserError, match="only a run in a bucket names"):
+        read_phases(replace(inputs, config=config, parent=Parent(4, parent)))
+    assert not list(tmp_path.glob("*.ran"))
 
 
 def test_fine_tuning_takes_the_block_from_a_run_or_else_from_the_config(own_run, finished, tmp_path):

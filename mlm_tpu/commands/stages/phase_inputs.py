@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+from mlm_tpu.commands.stages.branching import require_parents_hooks_may_run
 from mlm_tpu.commands.stages.inputs import RunInputs, SourceGroup, SourceOrigin
 from mlm_tpu.commands.stages.run_data import find_run_data
 from mlm_tpu.commands.stages.sources import DataSources
@@ -94,6 +95,7 @@ def _read_parent_phase(manifest: Manifest, own: list[RunInputs], hosts: int) -> 
     if sources is None:
         unneeded = ("data.validation", "data.test", "objective.collate", "objective.extra_loss")
         training_only = config.replace(dict.fromkeys(unneeded))
+        require_parents_hooks_may_run(training_only, [inputs.config for inputs in own])
         try:
             data = find_run_data(training_only, manifest.fingerprints, hosts, manifest.revisions)
         except UserError as error:
