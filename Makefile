@@ -25,7 +25,7 @@ test-every-python: $(VENV)/.installed-dev
 test-presets: $(VENV)/.installed-dev $(VENV)/tpu
 	$(BIN)/pytest -m full_size tests/tpu/test_compiler.py
 
-# The tutorial as written, in a fresh environment. It takes ten minutes, so CI follows it with a tiny model.
+# The tutorial as written, in a fresh environment. It takes minutes, so CI follows it with a tiny model.
 test-tutorial: $(VENV)/.installed-dev
 	$(BIN)/pytest -m full_size tests/test_tutorial.py
 
