@@ -19,10 +19,9 @@ from mlm_tpu.storage_errors import StorageRefused, StorageUnavailable
 from mlm_tpu.tokenization.tokenizer import Tokenizer
 from mlm_tpu.tracking.compared_run import ComparedRun, ScoreKey, Status
 from mlm_tpu.tracking.curves import StepConverter, points_of
-from mlm_tpu.tracking.jsonl import MetricsLine, read_metrics
+from mlm_tpu.tracking.jsonl import MetricsLine, read_metrics, scores_of
 
 MAX_RUNS = 20  # ten colours, solid and dashed
-_NOT_SCORES = ("step", "split", "phase", "targets")
 
 
 def write_comparison(folders: list[RunFolder], target: Location) -> None:
@@ -127,8 +126,7 @@ def _logged_scores(lines: list[MetricsLine]) -> dict[ScoreKey, float]:
         ScoreKey(line["split"], name): value
         for line in lines
         if line["split"] != "train"
-        for name, value in line.items()
-        if name not in _NOT_SCORES and value is not None
+        for name, value in scores_of(line).items()
     }
 
 

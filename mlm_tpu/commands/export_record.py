@@ -12,10 +12,7 @@ from mlm_tpu.readers.hub import repository_of
 from mlm_tpu.readers.hub_files import HUB_PREFIX
 from mlm_tpu.runs.folder import RunFolder
 from mlm_tpu.runs.manifest import Manifest
-from mlm_tpu.tracking.jsonl import MetricsLine, read_metrics
-
-# A count is no score.
-_NOT_SCORES = ("step", "split", "phase", "targets")
+from mlm_tpu.tracking.jsonl import MetricsLine, read_metrics, scores_of
 
 
 def training_record(folder: RunFolder, manifest: Manifest, steps: list[int]) -> TrainingRecord:
@@ -52,9 +49,7 @@ def training_record(folder: RunFolder, manifest: Manifest, steps: list[int]) -> 
 
 def public_scores(line: MetricsLine) -> dict[str, float]:
     """Without the loss of each source, `loss/NAME`, which would publish the name of a user's file."""
-    return {
-        name: value for name, value in line.items() if value is not None and name not in _NOT_SCORES and "/" not in name
-    }
+    return {name: value for name, value in scores_of(line).items() if "/" not in name}
 
 
 def _base_model(manifest: Manifest) -> str | None:

@@ -10,7 +10,7 @@ from mlm_tpu.config.schema import MeshConfig, ModelConfig
 from mlm_tpu.errors import UserError
 from mlm_tpu.models.network import Weights
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.models.stack import is_stacked
+from mlm_tpu.models.stack import is_stacked, parse_layer_weight
 
 # The end of a weight's name: the mesh axes that divide its last dimensions. Any other weight is replicated.
 SHARDING_RULES: dict[str, tuple[str | None, ...]] = {
@@ -40,7 +40,7 @@ def _rule(name: str, shape: tuple[int, ...]) -> tuple[str | None, ...]:
         if re.search(f"{pattern}$", name):
             return axes
     is_matrix = len(shape) - is_stacked(name) >= 2
-    return _OTHER_LAYER_MATRIX if is_matrix and "layers" in name.split(".") else ()
+    return _OTHER_LAYER_MATRIX if is_matrix and parse_layer_weight(name) else ()
 
 
 def with_shardings(mesh: Mesh, tree: Any, weights: Weights) -> Any:

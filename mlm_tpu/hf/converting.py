@@ -10,7 +10,7 @@ from mlm_tpu.errors import UserError
 from mlm_tpu.hf.weight_names import GENERATOR_FOLDER, module_names
 from mlm_tpu.models.network import VOCAB_WEIGHTS, Network, Weights
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.models.stack import LayerLocation, decoder_layout, encoder_layout
+from mlm_tpu.models.stack import LayerLocation, decoder_layout, encoder_layout, parse_layer_weight
 
 # Flax's names for a module's weights: PyTorch's. The first is for a table entry that names a weight itself.
 _WEIGHT_SUFFIXES = {"": "", ".kernel": ".weight", ".embedding": ".weight", ".scale": ".weight", ".bias": ".bias"}
@@ -139,9 +139,9 @@ def _parts_with_own_block(network: Network) -> dict[str, list[_Part]]:
     own_names = sorted(network.shapes.keys() - {part.name for fused in parts.values() for part in fused})
     for layer, location in enumerate(encoder_layout(network.spec).locations()):
         for name in own_names:
-            stack, is_in_layer, name_in_block = name.partition(f"layers.{location.name}.")
-            if is_in_layer and stack in ("", "encoder."):
-                parts[f"block.{layer}.{name_in_block}"] = [_Part(name, location.repeat, is_own=True)]
+            weight = parse_layer_weight(name)
+            if weight and weight.location == location.name:
+                parts[f"block.{layer}.{weight.name_in_block}"] = [_Part(name, location.repeat, is_own=True)]
     return parts
 
 

@@ -1,5 +1,6 @@
 """A stack of blocks under `scan`, so that compile time does not grow with depth, with rematerialisation."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,6 +18,7 @@ from mlm_tpu.models.own_block import OwnBlocks
 from mlm_tpu.models.spec import ModelSpec
 
 _Blocks = Iterable[nnx.Module]
+_LAYER_WEIGHT = re.compile(r"(.*?layers)\.((?:prefix|group|suffix)\.\d+)\.(.+)")
 
 # What a block saves for the backward pass, besides its input. The rest is recomputed.
 _REMAT_POLICIES = {
@@ -74,6 +76,20 @@ def decoder_layout(spec: ModelSpec) -> StackLayout:
 def is_stacked(name: str) -> bool:
     """Whether this weight's first axis counts layers."""
     return ".group." in name
+
+
+class LayerWeight(NamedTuple):
+    """The parts of a name such as "encoder.layers.group.0.attention.query.kernel"."""
+
+    stack: str  # "encoder.layers"
+    location: str  # "group.0", the name of a `LayerLocation`
+    name_in_block: str  # "attention.query.kernel"
+
+
+def parse_layer_weight(name: str) -> LayerWeight | None:
+    """None for a weight outside the stacks."""
+    match = _LAYER_WEIGHT.fullmatch(name)
+    return LayerWeight(*match.groups()) if match else None
 
 
 def _call_block(block: Any, x: jax.Array, inputs: BlockInputs, dropout: Dropout, layer: int | jax.Array) -> jax.Array:

@@ -17,6 +17,7 @@ from mlm_tpu.tracking.uploads import best_effort
 
 MetricsLine = dict[str, Any]  # with "step" and "split", and "phase" if the run has phases
 _UPLOAD_SECONDS = 60
+_NOT_SCORES = ("step", "split", "phase", "targets")  # A count is no score.
 
 
 class _Line(BaseModel, strict=True, extra="allow", allow_inf_nan=False):
@@ -37,6 +38,11 @@ class _Line(BaseModel, strict=True, extra="allow", allow_inf_nan=False):
 def metrics_line(step: int, split: str, phase: str | None, metrics: Mapping[str, float | None]) -> MetricsLine:
     values = {name: _finite_or_none(value) for name, value in metrics.items()}
     return {"step": step, "split": split, **({"phase": phase} if phase else {}), **values}
+
+
+def scores_of(line: MetricsLine) -> dict[str, float]:
+    """The scores that a line of a split or an evaluation has a value for."""
+    return {name: value for name, value in line.items() if name not in _NOT_SCORES and value is not None}
 
 
 def read_metrics(path: Location) -> list[MetricsLine]:

@@ -1,6 +1,5 @@
 """`train.log_layer_norms`: the L2 norm of each layer's gradient and of its weights."""
 
-import re
 from collections import defaultdict
 
 import jax
@@ -8,9 +7,7 @@ import jax.numpy as jnp
 
 from mlm_tpu.models.network import Weights
 from mlm_tpu.models.spec import ModelSpec
-from mlm_tpu.models.stack import decoder_layout, encoder_layout
-
-_IN_STACK = re.compile(r"(.*?layers)\.((?:prefix|group|suffix)\.\d+)\.")
+from mlm_tpu.models.stack import decoder_layout, encoder_layout, parse_layer_weight
 
 
 def layer_norms(spec: ModelSpec, weights: Weights, gradients: Weights) -> dict[str, jax.Array]:
@@ -23,12 +20,12 @@ def _norms(spec: ModelSpec, arrays: Weights) -> dict[str, jax.Array]:
     """A weight outside the stacks counts for its module, such as `tokens`."""
     squares: dict[str, list[jax.Array]] = defaultdict(list)
     for name, array in arrays.items():
-        in_stack = _IN_STACK.match(name)
+        in_stack = parse_layer_weight(name)
         if not in_stack:
             module = name.rpartition(".")[0] or name
             squares[module].append(jnp.square(array).sum())
             continue
-        stack, location_name = in_stack.groups()
+        stack, location_name, _ = in_stack
         layout = decoder_layout(spec) if stack.startswith("decoder.") else encoder_layout(spec)
         for layer, location in enumerate(layout.locations()):
             if location.name == location_name:

@@ -42,13 +42,12 @@ class RunCheckpoint(NamedTuple):
 def open_model(source: str, key: str = "model.init_from", block: ModelCode | None = None) -> Pretrained:
     """`key` is what errors call the source, and `block` is the one that the user's config names."""
     checkpoint = find_checkpoint(source, key)
-    run, _ = find_run(source, key)
-    manifest = run.read_manifest() if run else None
-    block = _block_of_run(manifest, block)
-
     if checkpoint:
+        block = _block_of_run(checkpoint.manifest, block)
         pretrained = _open_checkpoint(checkpoint._replace(manifest=checkpoint.manifest.with_block(block)), source, key)
     else:
+        run, _ = find_run(source, key)
+        block = _block_of_run(run.read_manifest() if run else None, block)
         pretrained = _open_folder(str(run.hf) if run else source, source, key)
     return replace(pretrained, spec=replace(pretrained.spec, block=block)) if block else pretrained
 

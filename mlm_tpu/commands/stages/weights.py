@@ -1,6 +1,5 @@
 """The stage that reads the weights of `model.init_from`."""
 
-import re
 from dataclasses import replace
 
 from mlm_tpu import console
@@ -15,9 +14,9 @@ from mlm_tpu.hf.pretrained import Pretrained
 from mlm_tpu.hf.resizing import extend_positions, resize_vocab
 from mlm_tpu.models.network import Network, Weights
 from mlm_tpu.models.spec import HeadSpec, ModelSpec
+from mlm_tpu.models.stack import parse_layer_weight
 
 _CLASSIFIER_WEIGHTS = {"classifier.kernel", "classifier.bias"}
-_IN_LAYER = re.compile(r"layers\.(?:prefix|group|suffix)\.\d+\.([^.]+)")
 
 
 def load_initial_weights(inputs: RunInputs, spec: ModelSpec) -> Weights:
@@ -62,8 +61,10 @@ def _warn_of_replaced_layers(network: Network, loaded: ModelSpec) -> None:
 
 def _module_name(weight_name: str) -> str:
     """Such as "classifier", or in a layer "layers.attention"."""
-    in_layer = _IN_LAYER.search(weight_name)
-    return f"layers.{in_layer[1]}" if in_layer else weight_name.partition(".")[0]
+    in_layer = parse_layer_weight(weight_name)
+    if in_layer:
+        return f"layers.{in_layer.name_in_block.partition('.')[0]}"
+    return weight_name.partition(".")[0]
 
 
 def _new_weights(network: Network, pretrained: Pretrained, config: Config) -> set[str]:
